@@ -1,0 +1,240 @@
+/* The C ABI of the ovbridge core. The Python and C# bindings are generated from this file.
+ *
+ * A fallible call returns NULL, or an error that the caller frees. No exception crosses the ABI. Text is UTF-8.
+ * Every *_free accepts NULL. docs/host-protocol.md describes the JSON documents and the order of the calls. */
+#ifndef OVBRIDGE_H
+#define OVBRIDGE_H
+
+#include <stdint.h>
+
+#ifdef _WIN32
+#define OVB_API __declspec(dllexport)
+#else
+#define OVB_API __attribute__((visibility("default")))
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors and text ---- */
+
+typedef struct ovb_error ovb_error;
+
+typedef enum ovb_code {
+  OVB_CODE_INVALID_ARGUMENT = 1, /* A wrong option, input or handle. */
+  OVB_CODE_UNSUPPORTED = 2,      /* Something cannot run on OpenVINO, and may not fall back. */
+  OVB_CODE_CHECK_FAILED = 3,     /* A plan does not serve these values. Nothing was changed. */
+  OVB_CODE_FILE = 4,             /* A file is missing, unreadable or not what it should be. */
+  OVB_CODE_ENVIRONMENT = 5,      /* A library or a device is missing, or has the wrong version. */
+  OVB_CODE_OPENVINO = 6,         /* OpenVINO failed to compile or to infer. */
+  OVB_CODE_INTERNAL = 7
+} ovb_code;
+
+OVB_API int32_t ovb_error_code(const ovb_error* error);
+OVB_API const char* ovb_error_message(const ovb_error* error); /* Lives as long as the error. */
+OVB_API void ovb_error_free(ovb_error* error);
+
+/* Frees what a call returned through a `char**`. */
+OVB_API void ovb_text_free(char* text);
+
+/* ---- Tensors ---- */
+
+/* The numbers are those of libtorch's ScalarType. */
+typedef enum ovb_dtype {
+  OVB_DTYPE_UINT8 = 0,
+  OVB_DTYPE_INT8 = 1,
+  OVB_DTYPE_INT16 = 2,
+  OVB_DTYPE_INT32 = 3,
+  OVB_DTYPE_INT64 = 4,
+  OVB_DTYPE_FLOAT16 = 5,
+  OVB_DTYPE_FLOAT32 = 6,
+  OVB_DTYPE_FLOAT64 = 7,
+  OVB_DTYPE_COMPLEX64 = 9,
+  OVB_DTYPE_COMPLEX128 = 10,
+  OVB_DTYPE_BOOL = 11,
+  OVB_DTYPE_BFLOAT16 = 15,
+  OVB_DTYPE_UINT16 = 27,
+  OVB_DTYPE_UINT32 = 28,
+  OVB_DTYPE_UINT64 = 29
+} ovb_dtype;
+
+#define OVB_MAX_RANK 12
+
+/* A borrowed, strided tensor in CPU memory. Every field is 64 bits wide, so a host can pack one in a single call. */
+typedef struct ovb_tensor {
+  uint64_t id;      /* Identifies the tensor object while it lives. Only traces read it. */
+  uint64_t storage; /* Identifies its memory. The host keeps the number from being reused during a trace. */
+  void* data;       /* The first element, so `offset` is already applied. */
+  int64_t offset;   /* Elements between the start of the storage and `data`. */
+  int64_t dtype;
+  int64_t rank;
+  int64_t sizes[OVB_MAX_RANK];
+  int64_t strides[OVB_MAX_RANK]; /* In elements. */
+} ovb_tensor;
+
+/* A hash of the tensor's type, sizes and values, to tell whether a weight has really changed. */
+OVB_API ovb_error* ovb_tensor_digest(const ovb_tensor* tensor, uint64_t* out);
+
+/* ---- The process ---- */
+
+OVB_API const char* ovb_version(void);
+
+/* Adds a folder in which to look for OpenVINO. It has no effect once OpenVINO is loaded. */
+OVB_API ovb_error* ovb_add_library_folder(const char* folder);
+
+/* A JSON array of OpenVINO's device names. */
+OVB_API ovb_error* ovb_devices(char** json);
+
+/* Sets the process-wide defaults of the options in a JSON object. A null value restores the built-in default. */
+OVB_API ovb_error* ovb_configure(const char* options_json);
+
+/* ---- Reports ---- */
+
+typedef struct ovb_report ovb_report;
+
+/* Starts a report on every function in the process. It collects until it is stopped or freed. */
+OVB_API ovb_error* ovb_report_start(ovb_report** out);
+OVB_API void ovb_report_stop(ovb_report* report);
+OVB_API ovb_error* ovb_report_json(const ovb_report* report, char** json);
+OVB_API void ovb_report_free(ovb_report* report);
+
+/* ---- Compiled functions ---- */
+
+typedef struct ovb_function ovb_function; /* The traces and plans of one callable. Safe to share between threads. */
+typedef struct ovb_trace ovb_trace;       /* One eager call, as it is recorded. Belongs to one thread. */
+typedef struct ovb_plan ovb_plan;         /* An immutable program. Safe to share between threads. */
+
+typedef enum ovb_action {
+  OVB_ACTION_REPLAY = 0,  /* Step through the plan. */
+  OVB_ACTION_TRACE = 1,   /* Run the callable eagerly, and record it. */
+  OVB_ACTION_EAGER = 2,   /* Run the callable eagerly. */
+  OVB_ACTION_RETREAT = 3, /* Run the callable's own code, with its children compiled in its place. */
+  OVB_ACTION_VERIFY = 4,  /* Step through the plan up to its commit, and call ovb_function_verify. */
+  OVB_ACTION_DONE = 5
+} ovb_action;
+
+typedef struct ovb_decision {
+  int64_t action;
+  int64_t ticket; /* With REPLAY and VERIFY: names the plan, and the trace that it was made from. */
+} ovb_decision;
+
+/* `module_path` is empty at the root. A child compiled in `parent`'s place takes its options and reports to it. */
+OVB_API ovb_error* ovb_function_create(const char* options_json, const char* module_path, const ovb_function* parent,
+                                       ovb_function** out);
+OVB_API void ovb_function_free(ovb_function* function);
+
+/* Chooses how to serve a call. `context` stands for all that is not a tensor, and is the host's to assign.
+ * `attempt` counts the plans that have failed a check in this call. */
+OVB_API ovb_error* ovb_function_select(ovb_function* function, int64_t context, const ovb_tensor* inputs, int64_t count,
+                                       int64_t attempt, ovb_decision* out);
+
+/* Hands in a finished trace, with the finished side traces that it asked for. Decides VERIFY, RETREAT or DONE. */
+OVB_API ovb_error* ovb_function_submit(ovb_function* function, ovb_trace* trace, ovb_trace** side_traces, int64_t count,
+                                       ovb_decision* out);
+
+/* Compares the slots that the plan lists under "verify" with what the trace computed. If the steps could not be run,
+ * `failure` says why; else it is NULL. Decides VERIFY (of an amended plan), RETREAT or DONE. */
+OVB_API ovb_error* ovb_function_verify(ovb_function* function, ovb_trace* trace, const ovb_tensor* results,
+                                       int64_t count, const char* failure, ovb_decision* out);
+
+/* The plan for a ticket. *out is NULL if it has been dropped. */
+OVB_API ovb_error* ovb_function_plan(ovb_function* function, int64_t ticket, ovb_plan** out);
+
+/* {"tickets": [...], "warning": text or null}: the tickets still in use, and the model's one warning when it is due. */
+OVB_API ovb_error* ovb_function_poll(ovb_function* function, char** json);
+
+/* Drops the traces and plans of a context. Once its weights keep changing, they are no longer folded. */
+OVB_API ovb_error* ovb_function_drop(ovb_function* function, int64_t context, int32_t weights_changed);
+
+/* Reports {"op", "module", "cause", "remedy"}: something that the host itself decided to run in the framework.
+ * Fails with OVB_CODE_UNSUPPORTED when fallback is off. */
+OVB_API ovb_error* ovb_function_fall_back(ovb_function* function, const char* json);
+
+/* The function's report, which includes its children's and stays up to date. */
+OVB_API ovb_error* ovb_function_report(const ovb_function* function, ovb_report** out);
+
+/* ---- Traces ---- */
+
+/* What the host must do before it runs the op. The arrays live until the next call on the trace. */
+typedef struct ovb_needs {
+  int64_t captured_count;
+  const int64_t* captured; /* Positions in `tensors` of new externals: append them, in this order. */
+  int64_t written_count;
+  const int64_t* written; /* Externals about to be written for the first time: keep a copy of each. */
+} ovb_needs;
+
+/* *out is NULL while another thread traces this function: run eagerly. */
+OVB_API ovb_error* ovb_trace_begin(ovb_function* function, int64_t context, const char* json, const ovb_tensor* inputs,
+                                   int64_t count, ovb_trace** out);
+/* A side trace is a run without effects, at symbolic sizes or at probe sizes. */
+OVB_API ovb_error* ovb_trace_begin_side(const char* json, const ovb_tensor* inputs, int64_t count, ovb_trace** out);
+OVB_API void ovb_trace_free(ovb_trace* trace);
+
+/* {"ticket", "dynamic", "probes"}: the trace's ticket, and the side traces that it asks for. */
+OVB_API ovb_error* ovb_trace_json(const ovb_trace* trace, char** json);
+
+/* Whether the lowering table has a row for an op, such as "aten::relu_". */
+OVB_API int32_t ovb_has_lowering(const char* op);
+
+/* Before and after each op. Ops recorded in between are its decomposition. */
+OVB_API ovb_error* ovb_trace_call(ovb_trace* trace, const char* json, const ovb_tensor* tensors, int64_t count,
+                                  ovb_needs* needs);
+OVB_API ovb_error* ovb_trace_return(ovb_trace* trace, const char* json, const ovb_tensor* tensors, int64_t count);
+
+/* The host's code has read this tensor's values without the dispatcher. */
+OVB_API ovb_error* ovb_trace_read(ovb_trace* trace, const char* json, const ovb_tensor* tensor, ovb_needs* needs);
+
+/* {"op", "module", "cause", "remedy"}: the call did something that no replay can do. Later ops are ignored. */
+OVB_API ovb_error* ovb_trace_abandon(ovb_trace* trace, const char* json);
+
+/* The outputs must stay alive and unchanged until the trace has been submitted and verified, or exported. */
+OVB_API ovb_error* ovb_trace_outputs(ovb_trace* trace, const ovb_tensor* outputs, int64_t count, ovb_needs* needs);
+
+/* `externals` are the inputs, then the captured tensors, as they are now. The same lifetime rule holds for them. */
+OVB_API ovb_error* ovb_trace_finish(ovb_trace* trace, const char* json, const ovb_tensor* externals, int64_t count);
+
+/* Writes a finished trace as a model file, after checking it on `inputs`, the examples as they were before the call. */
+OVB_API ovb_error* ovb_trace_export(ovb_trace* trace, ovb_trace** side_traces, int64_t side_count,
+                                    const ovb_tensor* inputs, int64_t count, const char* path);
+
+/* ---- Plans ---- */
+
+OVB_API void ovb_plan_free(ovb_plan* plan);
+OVB_API ovb_error* ovb_plan_json(const ovb_plan* plan, char** json);
+
+/* Works out the plan's "size_count" run-time sizes from the call's inputs. Together they are the call's state. */
+OVB_API ovb_error* ovb_plan_sizes(const ovb_plan* plan, const ovb_tensor* inputs, int64_t count, int64_t* sizes);
+
+/* Runs one "core" step on its inputs, which may have any strides, followed by its outputs. */
+OVB_API ovb_error* ovb_plan_step(const ovb_plan* plan, int64_t step, const int64_t* sizes, const ovb_tensor* tensors,
+                                 int64_t count);
+
+/* Runs the only step of a "direct" plan on bare addresses: its inputs, laid out as traced, then its outputs. */
+OVB_API ovb_error* ovb_plan_run(const ovb_plan* plan, void** data);
+
+/* ---- Model files ---- */
+
+typedef struct ovb_model ovb_model;     /* Safe to share between threads. */
+typedef struct ovb_results ovb_results; /* The outputs of one run, owned by the core. */
+
+OVB_API ovb_error* ovb_model_load(const char* path, const char* options_json, ovb_model** out);
+OVB_API void ovb_model_free(ovb_model* model);
+
+/* {"inputs": [...], "outputs": [...]}, each {"name", "dtype", "sizes"}. A size that varies is -1. */
+OVB_API ovb_error* ovb_model_json(const ovb_model* model, char** json);
+
+/* Runs into outputs that the caller has allocated, in row-major order. */
+OVB_API ovb_error* ovb_model_run(const ovb_model* model, const ovb_tensor* inputs, int64_t input_count,
+                                 const ovb_tensor* outputs, int64_t output_count);
+
+/* Runs a model whose output sizes vary. `outputs` is filled in, and points into *out. */
+OVB_API ovb_error* ovb_model_run_sized(const ovb_model* model, const ovb_tensor* inputs, int64_t input_count,
+                                       ovb_tensor* outputs, int64_t output_count, ovb_results** out);
+OVB_API void ovb_results_free(ovb_results* results);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
