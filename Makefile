@@ -4,10 +4,16 @@ export PATH := $(CONDA)/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: core
+CONFIGURE = cmake -S native -B build/native -G Ninja -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) -DCMAKE_CXX_COMPILER=g++ \
+  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_PREFIX_PATH=$(realpath $(CONDA)) --log-level=WARNING
+
+.PHONY: core tap
 core:
-	cmake -S native -B build/native -G Ninja -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) -DCMAKE_CXX_COMPILER=g++ \
-	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_PREFIX_PATH=$(realpath $(CONDA)) --log-level=WARNING
-	cmake --build build/native --target ovbridge_native -j2
-	mkdir -p python/ovbridge/lib
-	install build/native/libovbridge_native.so python/ovbridge/lib/
+	$(CONFIGURE)
+	cmake --build build/native --target bindings ovbridge_native -j2
+	cmake --install build/native --prefix python --component core > /dev/null
+
+tap:
+	$(CONFIGURE) -DOVB_TAP=ON
+	cmake --build build/native -j2
+	cmake --install build/native --prefix python --component core > /dev/null

@@ -9,7 +9,19 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(OVB_WARNINGS -Wall -Wextra -Wpedantic -Werror)
 
+option(OVB_TAP "Build the libtorch tap, which only TorchSharp needs" OFF)
+
 find_package(nlohmann_json REQUIRED)
+find_package(pugixml REQUIRED)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+find_library(XXHASH_LIBRARY libxxhash.a REQUIRED)
+
+set(generator ${PROJECT_SOURCE_DIR}/../bindings/generate.py)
+add_custom_command(
+  OUTPUT bindings/_abi.py bindings/Native.g.cs
+  COMMAND Python::Interpreter ${generator} ${PROJECT_SOURCE_DIR}/include/ovbridge.h bindings
+  DEPENDS ${generator} include/ovbridge.h)
+add_custom_target(bindings ALL DEPENDS bindings/_abi.py bindings/Native.g.cs)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
      abi/*.cpp base/*.cpp function/*.cpp graph/*.cpp lower/*.cpp plan/*.cpp rewrite/*.cpp runtime/*.cpp trace/*.cpp
@@ -18,4 +30,17 @@ add_library(ovbridge_native SHARED ${core_sources})
 target_include_directories(ovbridge_native PUBLIC include PRIVATE .)
 target_compile_definitions(ovbridge_native PRIVATE OVB_VERSION="${PROJECT_VERSION}")
 target_compile_options(ovbridge_native PRIVATE ${OVB_WARNINGS})
-target_link_libraries(ovbridge_native PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(ovbridge_native
+                      PRIVATE nlohmann_json::nlohmann_json pugixml::pugixml ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_options(ovbridge_native PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+set_target_properties(ovbridge_native PROPERTIES INSTALL_RPATH $ORIGIN)
+
+# The layout is that of the Python package. The .NET projects take the libraries from the same folder.
+install(TARGETS ovbridge_native DESTINATION ovbridge/lib COMPONENT core)
+get_target_property(pugixml_library pugixml::shared LOCATION)
+install(PROGRAMS ${pugixml_library} DESTINATION ovbridge/lib RENAME libpugixml.so.1 COMPONENT core)
+install(FILES ${PROJECT_BINARY_DIR}/bindings/_abi.py DESTINATION ovbridge COMPONENT core)
+
+if(OVB_TAP)
+  add_subdirectory(tap)
+endif()

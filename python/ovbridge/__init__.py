@@ -1,0 +1,67 @@
+"""Run and export PyTorch models on OpenVINO.
+
+fast = ovbridge.compile(model)
+ovbridge.export(model, (example,), "model.xml")
+ovbridge.load("model.xml")(array)
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ovbridge import _native
+from ovbridge._errors import (
+    Error,
+    FileError,
+    InternalError,
+    InvalidArgumentError,
+    OpenVINOError,
+    SetupError,
+    UnsupportedOpError,
+)
+from ovbridge._model import Model, load
+from ovbridge._options import configure
+from ovbridge._report import Fallback, Report, report
+
+__all__ = [
+    "Error",
+    "Fallback",
+    "FileError",
+    "InternalError",
+    "InvalidArgumentError",
+    "Model",
+    "OpenVINOError",
+    "Report",
+    "SetupError",
+    "UnsupportedOpError",
+    "compile",
+    "configure",
+    "devices",
+    "export",
+    "load",
+    "report",
+]
+
+__version__: str = _native.ffi.string(_native.lib.ovb_version()).decode()
+
+
+def devices() -> list[str]:
+    """The names of the devices that OpenVINO finds, such as `CPU` and `GPU.0`."""
+    out = _native.ffi.new("char**")
+    _native.raise_if_set(_native.lib.ovb_devices(out))
+    return list(_native.take_json(out))
+
+
+if TYPE_CHECKING:
+    from ovbridge._torch.compile import compile
+    from ovbridge._torch.export import export
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import PyTorch only for what needs it."""
+        if name not in ("compile", "export"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"ovbridge._torch.{name}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,85 @@
+"""Loads the core, and converts errors, text and tensors at its boundary."""
+
+import importlib.util
+import json
+import os
+import struct
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ovbridge import _errors
+from ovbridge._abi import ffi as _ffi
+
+ffi: Any = _ffi
+_LIBRARY = Path(__file__).parent / "lib" / "libovbridge_native.so"
+
+try:
+    lib: Any = ffi.dlopen(str(_LIBRARY))
+except OSError as cause:
+    raise _errors.SetupError(f"Cannot load ovbridge's core from {_LIBRARY}: {cause}. Reinstall ovbridge.") from cause
+
+MAX_RANK: int = lib.OVB_MAX_RANK
+
+_EXCEPTIONS: dict[int, type[_errors.Error]] = {
+    lib.OVB_CODE_INVALID_ARGUMENT: _errors.InvalidArgumentError,
+    lib.OVB_CODE_UNSUPPORTED: _errors.UnsupportedOpError,
+    lib.OVB_CODE_CHECK_FAILED: _errors.CheckFailed,
+    lib.OVB_CODE_FILE: _errors.FileError,
+    lib.OVB_CODE_ENVIRONMENT: _errors.SetupError,
+    lib.OVB_CODE_OPENVINO: _errors.OpenVINOError,
+    lib.OVB_CODE_INTERNAL: _errors.InternalError,
+}
+
+# The layout of ovb_tensor at each rank, with the unused sizes and strides as padding.
+_PACKERS = [struct.Struct("3Q3q" + 2 * f"{rank}q{8 * (MAX_RANK - rank)}x").pack for rank in range(MAX_RANK + 1)]
+_TENSOR_ARRAY = ffi.typeof("ovb_tensor[]")
+
+
+def raise_if_set(error: Any) -> None:
+    """Free the result of a fallible call, and raise it if it is an error."""
+    if error:
+        exception = _EXCEPTIONS[lib.ovb_error_code(error)]
+        message = ffi.string(lib.ovb_error_message(error)).decode(errors="replace")
+        lib.ovb_error_free(error)
+        raise exception(message)
+
+
+def take_text(out: Any) -> str:
+    """Read and free what a call returned through a `char**`."""
+    text: bytes = ffi.string(out[0])
+    lib.ovb_text_free(out[0])
+    return text.decode()
+
+
+def take_json(out: Any) -> Any:
+    """Parse and free what a call returned through a `char**`."""
+    return json.loads(take_text(out))
+
+
+def pack_tensor(
+    identity: int, storage: int, data: int, offset: int, dtype: int, sizes: Sequence[int], strides: Sequence[int]
+) -> bytes:
+    """One `ovb_tensor`. Packing it is several times faster than setting its fields through cffi."""
+    rank = len(sizes)
+    if rank > MAX_RANK:
+        raise _errors.InvalidArgumentError(f"Expected a tensor of at most {MAX_RANK} dimensions, but found {rank}.")
+    return _PACKERS[rank](identity, storage, data, offset, dtype, rank, *sizes, *strides)
+
+
+def tensor_array(packed: Iterable[bytes]) -> Any:
+    """A read-only `ovb_tensor[]` of what `pack_tensor` made."""
+    return ffi.from_buffer(_TENSOR_ARRAY, b"".join(packed))
+
+
+def _openvino_folders() -> Iterator[Path]:
+    """Where PyPI and conda put OpenVINO's libraries. Finding the package does not import it."""
+    package = importlib.util.find_spec("openvino")
+    if package and package.origin:
+        yield Path(package.origin).parent / "libs"
+    yield Path(sys.prefix) / "lib"
+
+
+for _folder in _openvino_folders():
+    raise_if_set(lib.ovb_add_library_folder(os.fsencode(_folder)))

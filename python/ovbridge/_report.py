@@ -1,0 +1,74 @@
+"""What ran on OpenVINO, and what stayed in PyTorch and why."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ovbridge._native import ffi, lib, raise_if_set, take_json
+
+
+class Fallback(NamedTuple):
+    """Something that ran in PyTorch."""
+
+    op: str
+    module: str
+    """The path of the module that called it, which is empty at the root."""
+    cause: str
+    remedy: str
+
+
+class Report:
+    """A live view of compiled functions at work. It prints as a table."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = ffi.gc(handle, lib.ovb_report_free)
+
+    def _read(self, key: str) -> Any:
+        out = ffi.new("char**")
+        raise_if_set(lib.ovb_report_json(self._handle, out))
+        return take_json(out)[key]
+
+    @property
+    def ran_on_openvino(self) -> dict[str, int]:
+        """A count for each ATen op that OpenVINO ran, by a name such as `aten::relu`."""
+        return dict(self._read("ran_on_openvino"))
+
+    @property
+    def fell_back(self) -> list[Fallback]:
+        """What ran in PyTorch instead."""
+        return [Fallback(**entry) for entry in self._read("fell_back")]
+
+    @property
+    def traces(self) -> int:
+        """How many calls ran eagerly to be recorded."""
+        return int(self._read("traces"))
+
+    @property
+    def compiles(self) -> int:
+        """How many plans were compiled."""
+        return int(self._read("compiles"))
+
+    @property
+    def replays(self) -> int:
+        """How many calls a compiled plan served."""
+        return int(self._read("replays"))
+
+    @property
+    def precision(self) -> str:
+        """The precision that OpenVINO computes in."""
+        return str(self._read("precision"))
+
+    def __repr__(self) -> str:
+        return str(self._read("table"))
+
+
+@contextmanager
+def report() -> Iterator[Report]:
+    """Report on every compiled function in the process until the block ends. The report stays readable afterwards."""
+    out = ffi.new("ovb_report**")
+    raise_if_set(lib.ovb_report_start(out))
+    started = Report(out[0])
+    try:
+        yield started
+    finally:
+        lib.ovb_report_stop(out[0])
