@@ -1,0 +1,175 @@
+#include "lower/ops/reductions.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "lower/ops/movement.h"
+
+namespace ovb::lower {
+namespace {
+
+Ints axes_of(const Value& x, const Ints& dims) {
+  Ints axes;
+  if (x.rank() == 0) return axes;
+  for (const int64_t dim : dims) axes.push_back(x.axis(dim));
+  std::ranges::sort(axes);
+  return axes;
+}
+
+Shape reduced_shape(const Value& x, const Ints& dims, bool keep) {
+  const Ints axes = axes_of(x, dims);
+  Shape shape;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (!std::ranges::binary_search(axes, axis)) {
+      shape.push_back(x.size(axis));
+    } else if (keep) {
+      shape.emplace_back(1);
+    }
+  }
+  return shape;
+}
+
+// The plugin leaves the result of reducing no elements undefined.
+bool is_empty(const Value& x, const Ints& dims) { return x.builder().holds(eq(reduced_count(x, dims), 0)); }
+
+Value filled(const Value& x, const Ints& dims, bool keep, double fill) {
+  return full(x.builder(), x.dtype(), reduced_shape(x, dims, keep), fill);
+}
+
+// Whether `x` is exp(y - amax(y)) along these very dimensions, so that one of the terms of its sum is 1.
+bool has_unit_term(const Value& x, const Ints& dims) {
+  if (x.layer().type != "Exp" || x.input(0).layer().type != "Subtract") return false;
+  const Value peak = x.input(0).input(1);
+  return is_peak_of(peak, x.input(0).input(0)) && peak.shape() == reduced_shape(x, dims, true);
+}
+
+Range float_sum_range(const Value& x) { return x.range().tame() ? x.range() : unless_nan({}, x.range()); }
+
+Value extreme(const char* type, const Value& x, const Ints& dims, bool keep, double identity) {
+  if (is_empty(x, dims)) throw Declined("it takes an extreme of no elements");
+  const Value result = reduce_layer(type, x, dims, keep, x.range());
+  if (!is_float(x.dtype()) || is_representable(x)) return result;
+  // The plugin skips NaN, and starts from the largest finite float.
+  const Value exact = where(all(equal(x, identity), dims, keep), identity, result);
+  return x.builder().bounded(where(any(is_nan(x), dims, keep), kNaN, exact), unless_nan({}, x.range()));
+}
+
+Value softmax_layer(const char* type, int opset, const Value& x, int64_t dim, const Range& range) {
+  if (x.rank() == 0) return reshape(softmax_layer(type, opset, reshape(x, {1}), 0, range), {});
+  const Value result = unary_layer(type, opset, x, range, {{"axis", x.axis(dim)}});
+  if (is_representable(x)) return result;
+  const Value defined = all(x < kInfinity, {dim}, true) & any(x > -kInfinity, {dim}, true);
+  return x.builder().bounded(where(defined, result, kNaN), unless_nan({}, range));
+}
+
+}  // namespace
+
+Ints all_dims(const Value& x) {
+  Ints dims;
+  for (int64_t dim = 0; dim < x.rank(); ++dim) dims.push_back(dim);
+  return dims;
+}
+
+Ints reduced_dims(const Call& call, const Value& x, std::string_view argument) {
+  const Ints dims = call.has(argument) ? call.integers(argument) : Ints{};
+  return dims.empty() ? all_dims(x) : dims;
+}
+
+bool keeps_dims(const Call& call) { return call.has("keepdim") && call.flag("keepdim"); }
+
+Size reduced_count(const Value& x, const Ints& dims) {
+  Size count = 1;
+  for (const int64_t axis : axes_of(x, dims)) count = count * x.size(axis);
+  return count;
+}
+
+Value reduce_layer(const char* type, const Value& x, const Ints& dims, bool keep, Range range) {
+  const Shape shape = reduced_shape(x, dims, keep);
+  if (reduced_count(x, dims) == 1) return reshape(x, shape);
+  Builder& builder = x.builder();
+  return builder.emit(type, 1, {x, builder.ints(axes_of(x, dims))}, {{"keep_dims", keep}}, {x.dtype(), shape, range});
+}
+
+Range integer_sum_range(const Value& x, const Size& count) {
+  const double most = std::min(count.range().high, kLargestFloat);
+  return {std::min(0.0, x.range().low * most), std::max(0.0, x.range().high * most)};
+}
+
+void require_exact_sums(const Value& x, const Ints& dims) {
+  if (integer_sum_range(x, reduced_count(x, dims)).within(kExactRange)) return;
+  x.builder().require(sum(abs(cast(x, DType::f32)), dims, false) < kExactIntegers,
+                      "a sum of integers is beyond 2^24, past which OpenVINO's arithmetic is not exact");
+}
+
+Value sum(const Value& x, const Ints& dims, bool keep) {
+  if (x.dtype() == DType::boolean) return any(x, dims, keep);
+  if (is_empty(x, dims)) return filled(x, dims, keep, 0);
+  if (is_float(x.dtype())) {
+    return reduce_layer("ReduceSum", x, dims, keep, has_unit_term(x, dims) ? Range{1, 1} : float_sum_range(x));
+  }
+  // Terms of one sign cannot cancel, so the check on the result covers the partial sums.
+  if (x.range().low < 0) require_exact_sums(x, dims);
+  return exact_integer(sum(cast(x, DType::f32), dims, keep), integer_sum_range(x, reduced_count(x, dims)), x.dtype());
+}
+
+Value mean(const Value& x, const Ints& dims, bool keep) {
+  if (is_empty(x, dims)) return filled(x, dims, keep, kNaN);
+  return reduce_layer("ReduceMean", x, dims, keep, float_sum_range(x));
+}
+
+Value amin(const Value& x, const Ints& dims, bool keep) {
+  return x.dtype() == DType::boolean ? all(x, dims, keep) : extreme("ReduceMin", x, dims, keep, kInfinity);
+}
+
+Value amax(const Value& x, const Ints& dims, bool keep) {
+  return x.dtype() == DType::boolean ? any(x, dims, keep) : extreme("ReduceMax", x, dims, keep, -kInfinity);
+}
+
+Value all(const Value& x, const Ints& dims, bool keep) {
+  const Value truth = cast(x, DType::boolean);
+  if (is_empty(x, dims)) return filled(truth, dims, keep, 1);
+  return reduce_layer("ReduceLogicalAnd", truth, dims, keep, truth.range());
+}
+
+Value any(const Value& x, const Ints& dims, bool keep) {
+  const Value truth = cast(x, DType::boolean);
+  if (is_empty(x, dims)) return filled(truth, dims, keep, 0);
+  return reduce_layer("ReduceLogicalOr", truth, dims, keep, truth.range());
+}
+
+Value softmax(const Value& x, int64_t dim) { return softmax_layer("SoftMax", 8, x, dim, {0, 1}); }
+
+Value log_softmax(const Value& x, int64_t dim) {
+  const Range range = x.range().tame() ? Range{-std::max(1.0, x.range().magnitude()), 0} : Range{};
+  if (x.finite()) return softmax_layer("LogSoftmax", 5, x, dim, range);
+  const Value shifted = x - amax(x, {dim}, true);
+  return shifted - log(sum(exp(shifted), {dim}, true));
+}
+
+Value variance(const Value& x, const Ints& dims, bool keep, double correction) {
+  const Value squares = square(x - mean(x, dims, true));
+  if (correction == 0) return mean(squares, dims, keep);
+  const Size count = reduced_count(x, dims);
+  const Value total = sum(squares, dims, keep);
+  if (count.is_static()) return total / std::max(0.0, static_cast<double>(count.value()) - correction);
+  const Value freedom = maximum(as_value(x.builder(), count, DType::f32) - correction, 0);
+  const bool positive = count.range().low > correction;
+  return total / (positive ? x.builder().bounded(freedom, {count.range().low - correction, kExactIntegers}) : freedom);
+}
+
+Value logsumexp(const Value& x, const Ints& dims, bool keep) {
+  if (is_empty(x, dims)) return filled(x, dims, keep, -kInfinity);
+  const Value peak = amax(x, dims, true);
+  const Value shift = where(is_inf(peak), 0, peak);
+  return reshape(log(sum(exp(x - shift), dims, true)) + shift, reduced_shape(x, dims, keep));
+}
+
+Value vector_norm(const Value& x, double order, const Ints& dims, bool keep) {
+  if (order == 0) return sum(cast(not_equal(x, 0), DType::f32), dims, keep);
+  if (order == kInfinity) return amax(abs(x), dims, keep);
+  if (order == -kInfinity) return amin(abs(x), dims, keep);
+  if (reduced_count(x, dims) == 1) return sum(abs(x), dims, keep);
+  return power(sum(power(order == 2 ? x : abs(x), order), dims, keep), 1 / order);
+}
+
+}  // namespace ovb::lower

@@ -1,0 +1,25 @@
+// The less common reductions on Values. As in arithmetic.h, an empty list of dimensions reduces nothing.
+#pragma once
+
+#include "lower/call.h"
+#include "lower/ops/pointwise.h"
+
+namespace ovb::lower {
+
+// The dimensions that an ATen reduction names in `argument`, where None or an empty list means all of them.
+Ints reduced_dims(const Call& call, const Value& x, std::string_view argument = "dim");
+bool keeps_dims(const Call& call);
+Size reduced_count(const Value& x, const Ints& dims);
+
+// One layer, with none of the corrections that the named functions make.
+Value reduce_layer(const char* type, const Value& x, const Ints& dims, bool keep, Range range);
+// Bounds on any partial sum of `count` elements of an integer `x`.
+Range integer_sum_range(const Value& x, const Size& count);
+// Checks that sums of the integer `x` along `dims` are exact in any order, unless its range proves it.
+void require_exact_sums(const Value& x, const Ints& dims);
+
+Value variance(const Value& x, const Ints& dims, bool keep, double correction);
+Value logsumexp(const Value& x, const Ints& dims, bool keep);
+Value vector_norm(const Value& x, double order, const Ints& dims, bool keep);
+
+}  // namespace ovb::lower
