@@ -1,0 +1,190 @@
+// Resizing. OpenVINO's own layer serves where it reads the same elements as PyTorch; elsewhere they are gathered.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "lower/call.h"
+#include "lower/ops/arithmetic.h"
+#include "lower/ops/estimates.h"
+#include "lower/ops/layers.h"
+#include "lower/ops/movement.h"
+
+namespace ovb::lower {
+namespace {
+
+enum class Filter : uint8_t { linear, cubic };
+
+constexpr double kCubicCoefficient = -0.75;
+constexpr double kAntialiasCubicCoefficient = -0.5;
+
+struct Axis {
+  int64_t dim;
+  Size from;
+  Size to;
+  double factor;  // What the caller asked for, which `to` only rounds. Zero if the sizes alone decide.
+  bool align_corners;
+};
+
+std::vector<Axis> axes_of(const Call& call) {
+  constexpr std::array<std::string_view, 3> kFactors{"scales_d", "scales_h", "scales_w"};
+  const Value x = call.tensor("self");
+  const bool align_corners = call.has("align_corners") && call.flag("align_corners");
+  std::vector<Axis> axes;
+  for (const int64_t dim : dims_from(x, 2)) {
+    const std::string_view name = x.rank() == 3 ? "scales" : kFactors.at(static_cast<size_t>(dim + 3 - x.rank()));
+    Axis axis{dim, x.size(dim), call.shape()[static_cast<size_t>(dim)], 0, align_corners};
+    const double factor = call.has(name) && !align_corners ? call.number(name) : 0;
+    const bool is_ratio = axis.from.is_static() && axis.to.is_static()
+                              ? factor * static_cast<double>(axis.from.value()) == static_cast<double>(axis.to.value())
+                              : factor == std::floor(factor) && axis.from * static_cast<int64_t>(factor) == axis.to;
+    if (factor > 0 && !is_ratio) axis.factor = factor;
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
+// How far the source moves for each element of the result, rounded as PyTorch rounds it.
+Value step_of(Builder& builder, const Axis& axis) {
+  if (axis.factor > 0) return builder.scalar(DType::f32, 1 / axis.factor);
+  const Size from = axis.align_corners ? (axis.from - 1) * lt(1, axis.to) : axis.from;
+  const Size to = axis.align_corners ? max(axis.to - 1, 1) : axis.to;
+  if (from.is_static() && to.is_static()) {
+    return builder.scalar(DType::f32, static_cast<float>(from.value()) / static_cast<float>(to.value()));
+  }
+  return cast(builder.size(from), DType::f32) / cast(builder.size(to), DType::f32);
+}
+
+Value positions(Builder& builder, const Size& count) { return cast(iota(builder, count), DType::f32); }
+
+// The elements at whole-numbered float positions, which stop at the edges.
+Value read(const Value& x, const Axis& axis, const Value& position) {
+  Builder& builder = x.builder();
+  const Value index = builder.emit("Convert", 1, {position}, {{"destination_type", DType::i64}},
+                                   {DType::i64, position.shape(), {-kExactIntegers, kExactIntegers}});
+  return take(x, axis.dim, minimum(maximum(index, 0.0), axis.from - 1));
+}
+
+Value interpolate_layer(const Call& call, const char* mode, const char* coordinates, Range range) {
+  Builder& builder = call.builder();
+  const Value x = call.tensor("self");
+  const Shape& shape = call.shape();
+  const Ints no_padding(shape.size(), 0);
+  return builder.emit("Interpolate", 11,
+                      {x, builder.sizes({shape.begin() + 2, shape.end()}), builder.ints(dims_from(x, 2))},
+                      {{"mode", mode},
+                       {"shape_calculation_mode", "sizes"},
+                       {"coordinate_transformation_mode", coordinates},
+                       {"nearest_mode", "floor"},
+                       {"antialias", false},
+                       {"pads_begin", no_padding},
+                       {"pads_end", no_padding},
+                       {"cube_coeff", kCubicCoefficient}},
+                      {DType::f32, shape, range});
+}
+
+// Whether each element is repeated a number of times whose reciprocal no rounding takes below the true one.
+bool repeats(const Axis& axis) {
+  const int64_t times = axis.to.hint() / std::max<int64_t>(axis.from.hint(), 1);
+  return axis.factor == 0 && axis.from * times == axis.to &&
+         (times <= 8 || std::has_single_bit(static_cast<uint64_t>(times)));
+}
+
+Lowering nearest(double offset) {
+  return [offset](const Call& call) -> Lowered {
+    Builder& builder = call.builder();
+    Value x = call.tensor("self");
+    const std::vector<Axis> axes = axes_of(call);
+    if (is_float(x.dtype()) && std::ranges::all_of(axes, repeats)) {
+      return interpolate_layer(call, "nearest", "asymmetric", x.range());
+    }
+    for (const Axis& axis : axes) {
+      if (axis.factor > 0 && builder.holds(max(eq(axis.to, axis.from), eq(axis.to, axis.from * 2)))) {
+        throw Declined("PyTorch's kernels disagree on a scale factor that rounds to once or twice the size",
+                       "give the size in place of the scale factor");
+      }
+      if (axis.from != axis.to)
+        x = read(x, axis, floor((positions(builder, axis.to) + offset) * step_of(builder, axis)));
+    }
+    return x;
+  };
+}
+
+Value filter_weight(Filter filter, const Value& offset, double a) {
+  const Value d = abs(offset);
+  if (filter == Filter::linear) return maximum(1.0 - d, 0.0);
+  const Value near = (d * (a + 2) - (a + 3)) * d * d + 1.0;
+  const Value far = (((d - 5.0) * d + 8.0) * d - 4.0) * a;
+  return where(d < 1.0, near, where(d < 2.0, far, 0.0));
+}
+
+// `position` and `weight` are [result elements, taps].
+Value weighted_sum(const Value& x, const Axis& axis, const Value& position, const Value& weight) {
+  Shape shape = weight.shape();
+  shape.resize(static_cast<size_t>(x.rank() - axis.dim + 1), 1);
+  return sum(read(x, axis, position) * reshape(weight, shape), {axis.dim + 1}, false);
+}
+
+Value resample(const Value& x, const Axis& axis, Filter filter) {
+  Builder& builder = x.builder();
+  const int64_t radius = filter == Filter::linear ? 1 : 2;
+  const Value source = unsqueeze((positions(builder, axis.to) + 0.5) * step_of(builder, axis) - 0.5, 1);
+  const Value position = floor(source) + (positions(builder, 2 * radius) - Size(radius - 1));
+  return weighted_sum(x, axis, position, filter_weight(filter, position - source, kCubicCoefficient));
+}
+
+// When shrinking, the filter widens by the step. Taps outside the input are left out, and the rest share their weight.
+Value resample_antialiased(const Value& x, const Axis& axis, Filter filter) {
+  Builder& builder = x.builder();
+  const int64_t radius = filter == Filter::linear ? 1 : 2;
+  const Value step = step_of(builder, axis);
+  const Value width = maximum(step, 1.0);
+  const Size widest = axis.factor > 0 ? Size(static_cast<int64_t>(std::ceil(1 / axis.factor)))
+                                      : ceil_div(axis.from, axis.align_corners ? max(axis.to - 1, 1) : axis.to);
+  const Value centre = unsqueeze((positions(builder, axis.to) + 0.5) * step, 1);
+  const Value first = maximum(floor(centre - width * Size(radius) + 0.5), 0.0);
+  const Value position = first + positions(builder, widest * 2 * radius + 1);
+  const Value weight = where(position < axis.from,
+                             filter_weight(filter, (position - centre + 0.5) / width, kAntialiasCubicCoefficient), 0.0);
+  const Value total = sum(weight, {1}, true);
+  return weighted_sum(x, axis, position, weight / where(equal(total, 0.0), 1.0, total));
+}
+
+Lowering filtered(Filter filter, bool antialias) {
+  return [filter, antialias](const Call& call) -> Lowered {
+    Builder& builder = call.builder();
+    const Value x = call.tensor("self");
+    expect_float(x);
+    require_finite(x);  // Which neighbours are multiplied by a weight of zero differs from kernel to kernel.
+    const Range range = filter == Filter::linear ? with_zero(x) : Range{-x.range().magnitude(), x.range().magnitude()};
+    const std::vector<Axis> axes = axes_of(call);
+    if (!antialias && std::ranges::all_of(axes, [](const Axis& axis) { return axis.factor == 0; })) {
+      return interpolate_layer(call, filter == Filter::linear ? "linear_onnx" : "cubic",
+                               axes.front().align_corners ? "align_corners" : "half_pixel", range);
+    }
+    Value y = x;
+    for (const Axis& axis : axes) {
+      const bool copies = (antialias || filter == Filter::linear) && builder.holds(eq(axis.from, axis.to));
+      if (!copies) y = builder.bounded((antialias ? resample_antialiased : resample)(y, axis, filter), range);
+    }
+    return reshape(y, call.shape());
+  };
+}
+
+const Family kInterpolation{
+    {"aten::_upsample_bicubic2d_aa", filtered(Filter::cubic, true)},
+    {"aten::_upsample_bilinear2d_aa", filtered(Filter::linear, true)},
+    {"aten::_upsample_nearest_exact1d", nearest(0.5)},
+    {"aten::_upsample_nearest_exact2d", nearest(0.5)},
+    {"aten::_upsample_nearest_exact3d", nearest(0.5)},
+    {"aten::upsample_bicubic2d", filtered(Filter::cubic, false)},
+    {"aten::upsample_bilinear2d", filtered(Filter::linear, false)},
+    {"aten::upsample_linear1d", filtered(Filter::linear, false)},
+    {"aten::upsample_nearest1d", nearest(0)},
+    {"aten::upsample_nearest2d", nearest(0)},
+    {"aten::upsample_nearest3d", nearest(0)},
+    {"aten::upsample_trilinear3d", filtered(Filter::linear, false)},
+};
+
+}  // namespace
+}  // namespace ovb::lower

@@ -1,0 +1,180 @@
+// Maximum and average pooling over two or three dimensions. One dimension arrives as two.
+#include <algorithm>
+#include <optional>
+
+#include "lower/call.h"
+#include "lower/ops/arithmetic.h"
+#include "lower/ops/estimates.h"
+#include "lower/ops/layers.h"
+#include "lower/ops/movement.h"
+#include "lower/ops/ranges.h"
+
+namespace ovb::lower {
+namespace {
+
+struct Window {
+  Ints kernel;
+  Ints stride = kernel;
+  Ints padding = Ints(kernel.size(), 0);
+  Ints dilation = Ints(kernel.size(), 1);
+  bool ceil = false;
+
+  std::vector<Attribute> attributes() const {
+    return {{"kernel", kernel},    {"strides", stride},      {"pads_begin", padding},
+            {"pads_end", padding}, {"auto_pad", "explicit"}, {"rounding_type", ceil ? "ceil_torch" : "floor"}};
+  }
+};
+
+Window window_of(const Call& call, size_t spatial) {
+  Window window{.kernel = call.integers("kernel_size", spatial), .padding = call.integers("padding", spatial)};
+  if (!call.integers("stride").empty()) window.stride = call.integers("stride", spatial);
+  if (call.has("dilation")) window.dilation = call.integers("dilation", spatial);
+  window.ceil = call.flag("ceil_mode");
+  return window;
+}
+
+// The window of an adaptive pooling whose bins are all alike.
+std::optional<Window> even_bins(const Shape& from, const Shape& to) {
+  Ints kernel;
+  for (size_t d = 2; d < from.size(); ++d) {
+    if (!from[d].is_static() || !to[d].is_static() || from[d].value() % to[d].value() != 0) return std::nullopt;
+    kernel.push_back(from[d].value() / to[d].value());
+  }
+  return Window{.kernel = kernel};
+}
+
+bool is_global(const Shape& shape) { return element_count(std::span(shape).subspan(2)) == 1; }
+
+Value spatial_sizes(Builder& builder, const Shape& shape) { return builder.sizes({shape.begin() + 2, shape.end()}); }
+
+std::vector<Value> max_pool_layer(const Value& x, const Shape& shape, const Window& window) {
+  std::vector<Attribute> attributes = window.attributes();
+  attributes.insert(attributes.end(),
+                    {{"dilations", window.dilation}, {"index_element_type", DType::i64}, {"axis", 2}});
+  return x.builder().emit_many("MaxPool", 14, {x}, attributes,
+                               {{DType::f32, shape, x.range()}, {DType::i64, shape, {0, kExactIntegers}}});
+}
+
+// The plugin drops NaN, and answers a window of -inf with the lowest finite number. A second pooling finds both.
+Value window_maximum(const Value& x, const Shape& shape, const Window& window) {
+  const Value fast = max_pool_layer(x, shape, window).front();
+  if (x.finite()) return fast;
+  const Value kind = max_pool_layer(where(is_nan(x), 2.0, cast(x > -kInfinity, DType::f32)), shape, window).front();
+  return where(kind > 1.0, kNaN, where(kind > 0.0, fast, -kInfinity));
+}
+
+void require_indexable(const Value& x) {
+  const Shape shape = x.shape();
+  if (!x.builder().holds(le(element_count(std::span(shape).subspan(2)), static_cast<int64_t>(kExactIntegers)))) {
+    throw Declined("its indices may be too large for OpenVINO to hold exactly");
+  }
+  require_finite(x);
+}
+
+Lowered max_pool(const Call& call, const Value& x, const Shape& shape) {
+  const Window window = window_of(call, shape.size() - 2);
+  if (call.result_count() == 1 || !call.used(1)) return window_maximum(x, shape, window);
+  require_indexable(x);
+  return max_pool_layer(x, shape, window);
+}
+
+Lowered adaptive_max_pool(const Call& call, const Value& x, const Shape& shape) {
+  if (!call.used(1)) {
+    if (is_global(shape)) return amax(x, dims_from(x, 2), true);
+    if (const auto window = even_bins(x.shape(), shape)) return window_maximum(x, shape, *window);
+  }
+  require_indexable(x);
+  return call.builder().emit_many("AdaptiveMaxPool", 8, {x, spatial_sizes(call.builder(), shape)},
+                                  {{"index_element_type", DType::i64}},
+                                  {{DType::f32, shape, x.range()}, {DType::i64, shape, {0, kExactIntegers}}});
+}
+
+Value window_average(const Value& x, const Shape& shape, const Window& window, bool count_padding) {
+  std::vector<Attribute> attributes = window.attributes();
+  attributes.emplace_back("exclude-pad", !count_padding);
+  return x.builder().emit("AvgPool", 1, {x}, attributes, {DType::f32, shape, with_zero(x)});
+}
+
+// With ceil_mode the last window may hang over the padding. This counts the overhang as zeros, like the padding.
+Value overhanging_average(const Value& x, const Shape& shape, const Window& window) {
+  Shape before(shape.size(), 0);
+  Shape after(shape.size(), 0);
+  for (size_t i = 0; i < window.kernel.size(); ++i) {
+    before[i + 2] = window.padding[i];
+    after[i + 2] =
+        max(0, (shape[i + 2] - 1) * window.stride[i] + window.kernel[i] - window.padding[i] - x.shape()[i + 2]);
+  }
+  return window_average(pad(x, before, after, 0), shape, {.kernel = window.kernel, .stride = window.stride}, true);
+}
+
+// For each window, its whole size over the number of elements that PyTorch divides by.
+Value overhang_correction(const Value& x, const Shape& shape, const Window& window, bool count_padding) {
+  Value correction;
+  for (size_t i = 0; i < window.kernel.size(); ++i) {
+    const int64_t margin = count_padding ? window.padding[i] : 0;
+    const Value start = iota(x.builder(), shape[i + 2]) * Size(window.stride[i]) - Size(window.padding[i]);
+    const Value count =
+        minimum(start + Size(window.kernel[i]), x.shape()[i + 2] + margin) - maximum(start, Size(-margin));
+    const auto whole = static_cast<double>(window.kernel[i]);
+    const Value factor = x.builder().bounded(whole / cast(count, DType::f32), {1, whole});
+    correction = correction ? unsqueeze(correction, -1) * factor : factor;
+  }
+  return correction;
+}
+
+Lowered avg_pool(const Call& call, const Value& x, const Shape& shape) {
+  Window window = window_of(call, shape.size() - 2);
+  bool overhangs = false;
+  double elements = 1;
+  for (size_t i = 0; i < window.kernel.size(); ++i) {
+    const Size room = x.shape()[i + 2] + 2 * window.padding[i] - window.kernel[i];
+    overhangs |= window.ceil && mod(room, window.stride[i]) != 0;
+    elements *= static_cast<double>(window.kernel[i]);
+  }
+  window.ceil = false;
+  const bool overridden = call.has("divisor_override");
+  const bool count_padding = overridden || call.flag("count_include_pad");
+  const Value y = overhangs ? overhanging_average(x, shape, window) : window_average(x, shape, window, count_padding);
+  if (overridden) return y * (elements / static_cast<double>(call.integer("divisor_override")));
+  if (!overhangs) return y;
+  return call.builder().bounded(y * overhang_correction(x, shape, window, count_padding), with_zero(x));
+}
+
+Lowered adaptive_avg_pool(const Call& call, const Value& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  if (is_global(shape)) return mean(x, dims_from(x, 2), true);
+  if (const auto window = even_bins(x.shape(), shape)) return window_average(x, shape, *window, true);
+  return call.builder().emit("AdaptiveAvgPool", 8, {x, spatial_sizes(call.builder(), shape)}, {},
+                             {DType::f32, shape, with_zero(x)});
+}
+
+// Gives a pooling the batch dimension that OpenVINO needs and PyTorch lets the caller leave out.
+Lowering batched(int64_t spatial, Lowered (*pool)(const Call&, const Value&, const Shape&)) {
+  return [spatial, pool](const Call& call) -> Lowered {
+    const Value x = call.tensor("self");
+    expect_float(x);
+    Shape shape = call.shape();
+    if (element_count(shape) == 0) {
+      return std::vector(call.result_count(), full(call.builder(), DType::i64, shape, 0));
+    }
+    if (x.rank() == spatial + 2) return pool(call, x, shape);
+    shape.insert(shape.begin(), 1);
+    Lowered results = pool(call, unsqueeze(x, 0), shape);
+    for (Value& result : results.values) result = squeeze(result, 0);
+    return results;
+  };
+}
+
+const Family kPooling{
+    {"aten::_adaptive_avg_pool2d", batched(2, adaptive_avg_pool)},
+    {"aten::_adaptive_avg_pool3d", batched(3, adaptive_avg_pool)},
+    {"aten::adaptive_max_pool2d", batched(2, adaptive_max_pool)},
+    {"aten::adaptive_max_pool3d", batched(3, adaptive_max_pool)},
+    {"aten::avg_pool2d", batched(2, avg_pool)},
+    {"aten::avg_pool3d", batched(3, avg_pool)},
+    {"aten::max_pool2d_with_indices", batched(2, max_pool)},
+    {"aten::max_pool3d_with_indices", batched(3, max_pool)},
+};
+
+}  // namespace
+}  // namespace ovb::lower

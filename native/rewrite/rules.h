@@ -1,0 +1,22 @@
+// The rules of `simplify`. Each looks at a fixed number of layers.
+#pragma once
+
+#include "rewrite/pass.h"
+
+namespace ovb::rewrite {
+
+// reshapes.cpp
+// A MatMul transposes its operands itself.
+std::optional<Port> absorb_transpose(Pass& pass, const Layer& layer);
+// PyTorch flattens the leading dimensions around a linear layer, which would keep what follows from fusing into it.
+std::optional<Port> unflatten_linear(Pass& pass, const Layer& layer);
+// Likewise around a batched product, which would hide hand-written attention from the plugin.
+std::optional<Port> unflatten_batches(Pass& pass, const Layer& layer);
+
+// folding.cpp
+// A constant factor for each channel, such as batch normalisation's, goes into the weights of a convolution.
+std::optional<Port> fold_scale(Pass& pass, const Layer& layer);
+// A constant offset for each channel joins the bias of a convolution.
+std::optional<Port> fold_shift(Pass& pass, const Layer& layer);
+
+}  // namespace ovb::rewrite
