@@ -1,10 +1,9 @@
 // Tensors made from numbers alone. The `_like` and `new_` forms never read their tensor.
-#include <cmath>
 #include <numbers>
 
 #include "lower/call.h"
-#include "lower/ops/arithmetic.h"
 #include "lower/ops/movement.h"
+#include "lower/ops/pointwise.h"
 
 namespace ovb::lower {
 namespace {
@@ -57,11 +56,7 @@ Value evenly_spaced(const Call& call) {
 
 Lowered linspace(const Call& call) { return evenly_spaced(call); }
 
-Lowered logspace(const Call& call) {
-  const double base = call.number("base");
-  if (!(base > 0)) throw Declined("its base is not positive");
-  return exp(evenly_spaced(call) * std::log(base));
-}
+Lowered logspace(const Call& call) { return power(call.operand("base", DType::f32), evenly_spaced(call)); }
 
 // first - second * cos(angle) + third * cos(2 * angle), over one turn.
 Value cosine_window(const Call& call, double first, double second, double third) {
@@ -70,8 +65,7 @@ Value cosine_window(const Call& call, double first, double second, double third)
   if (length <= 1) return full(builder, DType::f32, {length}, 1);
   const bool periodic = !call.has("periodic") || call.flag("periodic");
   const double step = 2 * std::numbers::pi / static_cast<double>(periodic ? length : length - 1);
-  const Value angle = cast(iota(builder, length), DType::f32) * step;
-  const Value cosine = builder.emit("Cos", 1, {angle}, {}, {DType::f32, {length}, {-1, 1}});
+  const Value cosine = cos(cast(iota(builder, length), DType::f32) * step);
   return (first - third) + cosine * (cosine * (2 * third) - second);
 }
 

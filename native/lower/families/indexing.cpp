@@ -65,8 +65,7 @@ Value put_by_mask(const Value& x, int64_t axis, const Value& mask, const Value& 
   }
   const Value each = broadcast_to(reshape(values, shape), x.shape());
   const Value chosen = reshape(cast(mask, DType::boolean), spliced(mask.shape(), mask.rank(), 0, Shape(trailing, 1)));
-  if (!accumulate) return where(chosen, each, x);
-  return where(chosen, x.dtype() == DType::boolean ? x | each : x + each, x);
+  return where(chosen, accumulate ? x + each : each, x);
 }
 
 Lowered index(const Call& call) { return Subscript(call.tensor("self"), call.tensors("indices")).read(); }

@@ -44,12 +44,7 @@ Lowered scatter_add(const Call& call) { return scattered_elements(call, Combine:
 Lowered index_reduce(const Call& call) { return scattered_slices(call, call.tensor("source"), combination(call)); }
 
 Lowered index_add(const Call& call) {
-  Value source = call.tensor("source");
-  if (call.number("alpha") != 1) {
-    const Value alpha = call.operand("alpha", source.dtype());
-    source = source.dtype() == DType::boolean ? source & alpha : source * alpha;
-  }
-  return scattered_slices(call, source, Combine::sum);
+  return scattered_slices(call, call.tensor("source") * call.operand("alpha", call.dtype()), Combine::sum);
 }
 
 Lowered index_fill(const Call& call) {

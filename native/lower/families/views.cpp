@@ -33,8 +33,7 @@ Size bound(const Call& call, std::string_view name, const Size& size, const Size
 Lowered same(const Call& call) { return call.tensor("self"); }
 
 Lowered reshaped(const Call& call) {
-  if (call.overload().starts_with("dtype") && call.source_dtype("self") != call.dtype())
-    throw Declined("it reads the bits of one dtype as another");
+  if (call.has("dtype")) throw Declined("it reads the bits of one dtype as another");
   return reshape(call.tensor("self"), call.shape());
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "lower/ops/arithmetic.h"
 #include "lower/ops/arrange.h"
+#include "lower/ops/pointwise.h"
 
 namespace ovb::lower {
 namespace {
@@ -69,7 +69,7 @@ struct Scatter {
     const Value result = emit(x, source, reduction, x.range().join(source.range()));
     if (!is_float(x.dtype()) || (x.finite() && source.finite())) return result;
     const Value spoilt = emit(cast(is_nan(x), DType::i32), cast(is_nan(source), DType::i32), "max", {0, 1});
-    return where(cast(spoilt, DType::boolean), std::numeric_limits<double>::quiet_NaN(), result);
+    return where(cast(spoilt, DType::boolean), kNaN, result);
   }
 
   Value reduce(const Value& x, const Value& source, Combine combine, bool include_self) const {
