@@ -56,7 +56,6 @@ Tensor permuted(const Tensor& tensor, std::span<const int64_t> order);
 // The elements in row-major order.
 Bytes copy_of(const Tensor& tensor);
 // The least and greatest element, {0, 0} if there is none, and unbounded with a NaN or an infinity.
-// Floats give {-m, m}, for the greatest magnitude m.
 Range range_of(const Tensor& tensor);
 uint64_t digest(const Tensor& tensor);
 

@@ -50,7 +50,7 @@ class Size {
 struct Size::Atom {
   Kind kind = Kind::symbol;
   int64_t index = 0;  // Of a symbol.
-  Size a, b;          // Of any other kind.
+  Size a, b;          // The operands of any other kind. For a symbol, `a` is its traced value.
   Range range;
   std::string key;
 };

@@ -23,7 +23,7 @@ class Value {
   explicit operator bool() const { return builder_ != nullptr; }
   Builder& builder() const;
   Port port() const { return port_; }
-  const Layer& layer() const;  // The layer that makes it. Valid until the next layer is added.
+  const Layer& layer() const;       // The layer that makes it. Valid until the next layer is added.
   Value input(size_t index) const;  // An input of that layer.
 
   DType dtype() const;
@@ -47,6 +47,12 @@ class Builder {
   struct Requirement {
     Value condition;
     std::string cause;
+    size_t node = 0;
+  };
+
+  // A condition on sizes that a node's lowering took for granted.
+  struct Guard {
+    Size condition;
     size_t node = 0;
   };
 
@@ -80,23 +86,24 @@ class Builder {
   };
   Mark begin_node(size_t node, std::string name);
   void undo(Mark mark);
+  PortType& type_of(const Value& value);
   Network& network() { return network_; }
   const std::vector<Requirement>& requirements() const { return requirements_; }
-  const std::vector<Size>& guards() const { return guards_; }
+  const std::vector<Guard>& guards() const { return guards_; }
   // The symbols that no input has as a size. Each became an int64 scalar input, at this position.
   const std::map<size_t, int64_t>& symbol_inputs() const { return symbol_inputs_; }
   bool relies_on_finite() const { return relies_on_finite_; }
 
  private:
   friend class Value;
-  Value symbol(const Size::Atom& atom);
+  Value input_size(const Size& size);  // Empty unless some input has that size.
   Value atom(const Size::Atom& atom);
 
   Network network_;
   std::string name_;
   size_t node_ = 0;
   std::vector<Requirement> requirements_;
-  std::vector<Size> guards_;
+  std::vector<Guard> guards_;
   std::map<std::string, Value> known_sizes_;
   std::map<size_t, int64_t> symbol_inputs_;
   bool relies_on_finite_ = false;
