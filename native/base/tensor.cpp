@@ -98,6 +98,14 @@ bool is_row_major(const Tensor& tensor) {
   return true;
 }
 
+bool is_dense(const Tensor& tensor) { return is_row_major(permuted(tensor, memory_order(tensor))); }
+
+int64_t extent(const Tensor& tensor) {
+  int64_t last = 0;
+  for (int64_t dim = 0; dim < tensor.rank; ++dim) last += (tensor.sizes[dim] - 1) * tensor.strides[dim];
+  return element_count(tensor) == 0 ? 0 : last + 1;
+}
+
 Ints memory_order(const Tensor& tensor) {
   Ints order(static_cast<size_t>(tensor.rank));
   std::iota(order.begin(), order.end(), 0);

@@ -49,6 +49,9 @@ std::string describe(const Tensor& tensor);  // "float32[8, 128]"
 
 Tensor row_major(DType dtype, std::span<const int64_t> sizes, void* data);
 bool is_row_major(const Tensor& tensor);
+bool is_dense(const Tensor& tensor);  // Row-major in some order of its dimensions.
+// How many elements of memory lie between its first and its last, both included.
+int64_t extent(const Tensor& tensor);
 // The dimensions from the outermost in memory to the innermost. Where it makes no difference, in their own order.
 Ints memory_order(const Tensor& tensor);
 Tensor permuted(const Tensor& tensor, std::span<const int64_t> order);
@@ -59,6 +62,8 @@ Bytes copy_of(const Tensor& tensor);
 Range range_of(const Tensor& tensor);
 uint64_t digest(const Tensor& tensor);
 
+// As torch.equal, for tensors of the same sizes.
+bool equal_values(const Tensor& a, const Tensor& b);
 // How `actual` differs from `expected` by more than ovbridge's promise allows, or nothing if it does not.
 std::optional<std::string> difference(const Tensor& actual, const Tensor& expected);
 

@@ -113,6 +113,19 @@ uint64_t digest(const Tensor& tensor) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
+bool equal_values(const Tensor& a, const Tensor& b) {
+  const auto numbers = [](const Tensor& tensor) {
+    const Bytes bytes = row_major_bytes(tensor);
+    return with_numbers(dtype(tensor), [&](const auto& number, size_t width) {
+      std::vector<double> out(bytes.size() / width);
+      for (size_t i = 0; i < out.size(); ++i) out[i] = number(bytes, i);
+      return out;
+    });
+  };
+  return a.dtype == b.dtype && is_integer(dtype(a)) ? row_major_bytes(a) == row_major_bytes(b)
+                                                    : numbers(a) == numbers(b);
+}
+
 std::optional<std::string> difference(const Tensor& actual, const Tensor& expected) {
   if (actual.dtype != expected.dtype || !std::ranges::equal(sizes(actual), sizes(expected))) {
     return text("it is ", describe(actual), " where eager's is ", describe(expected));

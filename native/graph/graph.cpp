@@ -47,7 +47,12 @@ Fallback Graph::fallback(const Node& node, std::string cause, std::string remedy
     call += (call.empty() ? "" : ", ") + named.name + "=" + describe(*this, named.argument);
   }
   if (remedy.empty()) remedy = "let it run in the framework (the default), or express it with other ops";
-  return {node.op, node.module, node.module_class, call, std::move(cause), std::move(remedy)};
+  return {node.source_op.empty() ? node.op : node.source_op,
+          node.module,
+          node.module_class,
+          call,
+          std::move(cause),
+          std::move(remedy)};
 }
 
 void collect_tensors(const Argument& argument, std::vector<ValueId>& out) {

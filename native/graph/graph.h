@@ -60,7 +60,8 @@ struct Node {
   // For each written tensor, in the order of the arguments, the position of its new value in `results`.
   Ints written_results = {};
 
-  int64_t source = -1;  // The host's token for the op, or -1 if the recorder added it.
+  int64_t source = -1;         // The host's token for the op, or -1 if the recorder added it.
+  std::string source_op = {};  // The name under which the host knows it, which reports use.
   std::string module = {};
   std::string module_class = {};
   bool view = false;    // Its results share memory with its first argument.

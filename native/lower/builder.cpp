@@ -47,7 +47,7 @@ Bytes packed(DType dtype, std::span<const double> values) {
 
 Range range_of(DType dtype, const Bytes& bytes) {
   const Ints count{static_cast<int64_t>(bytes.size()) / item_size(dtype)};
-  return range_of(row_major(dtype, count, bytes.data()));
+  return ovb::range_of(row_major(dtype, count, bytes.data()));
 }
 
 // Whether a layer passes on every element of its first input, unchanged, and no others.
