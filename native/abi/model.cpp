@@ -1,0 +1,71 @@
+// The ABI functions for model files.
+#include <nlohmann/json.hpp>
+
+#include "abi/boundary.h"
+#include "runtime/loaded_model.h"
+
+using ovb::abi::guarded;
+using ovb::abi::not_null;
+using ovb::abi::tensors;
+using ovb::abi::utf8;
+
+struct ovb_model {
+  ovb::runtime::LoadedModel model;
+};
+
+struct ovb_results {
+  std::vector<ovb::runtime::Result> results;
+};
+
+namespace {
+
+nlohmann::json to_json(const std::vector<ovb::runtime::Endpoint>& endpoints) {
+  nlohmann::json all = nlohmann::json::array();
+  for (const auto& [name, dtype, sizes] : endpoints)
+    all.push_back({{"name", name},
+                   {"dtype", static_cast<int>(dtype)},
+                   {"sizes", sizes ? nlohmann::json(*sizes) : nlohmann::json()}});
+  return all;
+}
+
+}  // namespace
+
+ovb_error* ovb_model_load(const char* path, const char* options_json, ovb_model** out) {
+  return guarded([&] {
+    not_null(out, "out") = nullptr;
+    *out = new ovb_model{{utf8(path, "path"), ovb::Options::parse(utf8(options_json, "options_json"))}};
+  });
+}
+
+void ovb_model_free(ovb_model* model) { delete model; }
+
+ovb_error* ovb_model_json(const ovb_model* model, char** json) {
+  return guarded([&] {
+    not_null(json, "json") = nullptr;
+    const ovb::runtime::LoadedModel& loaded = not_null(model, "model").model;
+    const nlohmann::json description = {{"inputs", to_json(loaded.inputs())}, {"outputs", to_json(loaded.outputs())}};
+    *json = ovb::abi::new_text(description.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  });
+}
+
+ovb_error* ovb_model_run(const ovb_model* model, const ovb_tensor* inputs, int64_t input_count,
+                         const ovb_tensor* outputs, int64_t output_count) {
+  return guarded([&] {
+    not_null(model, "model")
+        .model.run(tensors(inputs, input_count, "inputs"), tensors(outputs, output_count, "outputs"));
+  });
+}
+
+ovb_error* ovb_model_run_sized(const ovb_model* model, const ovb_tensor* inputs, int64_t input_count,
+                               ovb_tensor* outputs, int64_t output_count, ovb_results** out) {
+  return guarded([&] {
+    not_null(out, "out") = nullptr;
+    const ovb::runtime::LoadedModel& loaded = not_null(model, "model").model;
+    loaded.check_output_count(output_count);
+    if (output_count > 0) not_null(outputs, "outputs");
+    *out = new ovb_results{loaded.run(tensors(inputs, input_count, "inputs"))};
+    std::ranges::transform((*out)->results, outputs, &ovb::runtime::Result::tensor);
+  });
+}
+
+void ovb_results_free(ovb_results* results) { delete results; }

@@ -1,0 +1,32 @@
+// The ABI functions that concern the whole process.
+#include <nlohmann/json.hpp>
+
+#include "abi/boundary.h"
+#include "base/options.h"
+#include "runtime/devices.h"
+#include "runtime/library.h"
+
+using ovb::abi::guarded;
+using ovb::abi::not_null;
+using ovb::abi::utf8;
+
+const char* ovb_version() { return OVB_VERSION; }
+
+ovb_error* ovb_add_library_folder(const char* folder) {
+  return guarded([&] { ovb::runtime::add_library_folder(utf8(folder, "folder")); });
+}
+
+ovb_error* ovb_devices(char** json) {
+  return guarded([&] {
+    not_null(json, "json") = nullptr;
+    *json = ovb::abi::new_text(nlohmann::json(ovb::runtime::devices()).dump());
+  });
+}
+
+ovb_error* ovb_configure(const char* options_json) {
+  return guarded([&] { ovb::configure(utf8(options_json, "options_json")); });
+}
+
+ovb_error* ovb_tensor_digest(const ovb_tensor* tensor, uint64_t* out) {
+  return guarded([&] { not_null(out, "out") = ovb::digest(ovb::abi::tensors(tensor, 1, "tensor").front()); });
+}

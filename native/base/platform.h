@@ -1,0 +1,27 @@
+// All that depends on the operating system.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ovb::platform {
+
+// Nothing if the variable is unset or blank.
+std::optional<std::string> environment_variable(const std::string& name);
+
+// "libname.so". Installed files may carry a version after it.
+std::string library_file_name(std::string_view name);
+
+// The library stays loaded for good. On failure it gives null, and `error` holds the loader's own words.
+void* load_library(const std::filesystem::path& path, std::string& error);
+void* find_symbol(void* library, const char* name);
+
+// The folder of the loaded library that holds `address`.
+std::filesystem::path library_folder(const void* address);
+
+// Calls `handler` in the child after each fork.
+void on_fork(void (*handler)());
+
+}  // namespace ovb::platform

@@ -1,0 +1,34 @@
+// A model from a file. No plan stands between it and the user, so it checks every tensor itself.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "runtime/model.h"
+
+namespace ovb::runtime {
+
+class LoadedModel {
+ public:
+  LoadedModel(const std::filesystem::path& path, const Options& options);
+
+  const std::vector<Endpoint>& inputs() const { return model_->inputs(); }
+  const std::vector<Endpoint>& outputs() const { return model_->outputs(); }
+
+  // Inputs may have any strides. Outputs are row-major.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  std::vector<Result> run(std::span<const Tensor> inputs) const;
+
+  void check_output_count(int64_t count) const;
+
+ private:
+  void check_inputs(std::span<const Tensor> inputs) const;
+  void check_varying_sizes(std::span<const Tensor> inputs) const;
+
+  std::unique_ptr<const Model> model_;
+  std::vector<write::InputLimits> limits_;  // One for each input.
+  bool has_static_outputs_ = true;
+};
+
+}  // namespace ovb::runtime

@@ -1,0 +1,62 @@
+#include "write/survey.h"
+
+#include <cmath>
+
+namespace ovb::write {
+namespace {
+
+// Moving an element through memory costs about as much as this many multiplications inside a matrix product.
+constexpr double kCostOfElement = 4;
+
+double elements(const PortType& type) {
+  if (!is_static(type.shape)) return kInfinity;
+  double count = 1;
+  for (const Size& size : type.shape) count *= static_cast<double>(size.value());
+  return count;
+}
+
+bool is_product(const Layer& layer) {
+  return layer.type == "MatMul" || layer.type.find("Convolution") != std::string::npos ||
+         layer.type.ends_with("Sequence") || layer.type == "ScaledDotProductAttention";
+}
+
+double work_of(const Network& network, const Layer& layer) {
+  double written = 0;
+  for (const PortType& output : layer.outputs) written += elements(output);
+  if (!is_product(layer)) return kCostOfElement * written;
+  double read = 0;
+  double largest = 0;
+  for (const Port input : layer.inputs) {
+    read += elements(network.type(input));
+    largest = std::max(largest, elements(network.type(input)));
+  }
+  // For an M x K by K x N product, the root of MK * KN * MN is MKN. Other products come close enough.
+  return std::sqrt(largest * (read - largest) * written) + kCostOfElement * (read + written);
+}
+
+}  // namespace
+
+std::vector<bool> live_layers(const Network& network) {
+  std::vector<bool> live(network.layers.size());
+  std::vector<Port> pending;
+  pending.reserve(network.outputs.size());
+  for (const Network::End& output : network.outputs) pending.push_back(output.port);
+  while (!pending.empty()) {
+    const auto index = static_cast<size_t>(pending.back().layer);
+    pending.pop_back();
+    if (live.at(index)) continue;
+    live[index] = true;
+    pending.insert(pending.end(), network.layers[index].inputs.begin(), network.layers[index].inputs.end());
+  }
+  return live;
+}
+
+double estimate_work(const Network& network) {
+  const std::vector<bool> live = live_layers(network);
+  double work = 0;
+  for (size_t i = 0; i < live.size(); ++i)
+    if (live[i] && network.layers[i].type != "Const") work += work_of(network, network.layers[i]);
+  return std::isfinite(work) ? work : kInfinity;
+}
+
+}  // namespace ovb::write
