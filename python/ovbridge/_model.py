@@ -1,0 +1,203 @@
+"""Loads a model file and runs it on NumPy arrays or PyTorch tensors."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ovbridge._errors import InvalidArgumentError
+from ovbridge._native import ffi, lib, pack_tensor, raise_if_set, take_json, tensor_array
+from ovbridge._options import to_json
+
+_DTYPE_NAMES: dict[int, str] = {
+    number: name.removeprefix("OVB_DTYPE_").lower() for number, name in ffi.typeof("ovb_dtype").elements.items()
+}
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model. A size that varies is -1, and `shape` is None if even the rank varies."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...] | None
+
+
+class Outputs(tuple[Any, ...]):
+    """The results of a model with several outputs, by position or by name."""
+
+    names: tuple[str, ...]
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key not in self.names:
+            raise KeyError(f"Expected one of the outputs {', '.join(self.names)}, but found {key!r}.")
+        return super().__getitem__(self.names.index(key))
+
+
+class _Arrays:
+    """How NumPy's arrays cross the ABI."""
+
+    def __init__(self) -> None:
+        self._dtypes = {name: np.dtype(name) for name in _DTYPE_NAMES.values() if name != "bfloat16"}
+        self._numbers = {self._dtypes[name]: number for number, name in _DTYPE_NAMES.items() if name in self._dtypes}
+
+    def readable(self, array: Any, port: Port) -> Any:
+        if not isinstance(array, np.ndarray | np.generic):
+            raise _wrong_input(port, "a NumPy array or a PyTorch tensor", type(array).__name__)
+        flags = array.flags
+        if array.dtype in self._numbers and flags.c_contiguous and flags.aligned and isinstance(array, np.ndarray):
+            return array
+        native = array.dtype.newbyteorder("=")
+        if native not in self._numbers:
+            raise _wrong_input(port, port.dtype, array.dtype)
+        return np.array(array, native, order="C")
+
+    def pack(self, array: Any) -> bytes:
+        size = array.itemsize
+        strides = [abs(stride) // size for stride in array.strides]  # That of a size of 1 may be anything.
+        return pack_tensor(0, 0, array.ctypes.data, 0, self._numbers[array.dtype], array.shape, strides)
+
+    def empty(self, shape: Any, port: Port) -> Any:
+        if port.dtype not in self._dtypes:
+            raise InvalidArgumentError(
+                f"NumPy cannot hold the {port.dtype} output `{port.name}`. Pass PyTorch tensors."
+            )
+        return np.empty(shape, self._dtypes[port.dtype])
+
+
+class _Tensors:
+    """How PyTorch's tensors cross the ABI. Made only when the caller has imported PyTorch and passes a tensor."""
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._dtypes = {name: getattr(torch, name) for name in _DTYPE_NAMES.values()}
+        self._numbers = {self._dtypes[name]: number for number, name in _DTYPE_NAMES.items()}
+        self._cpu = torch.device("cpu")
+
+    def readable(self, tensor: Any, port: Port) -> Any:
+        if not isinstance(tensor, self._torch.Tensor):
+            return self._torch.from_numpy(np.array(_ARRAYS.readable(tensor, port)))
+        if tensor.dtype not in self._numbers:
+            raise _wrong_input(port, port.dtype, tensor.dtype)
+        if not tensor.is_cpu or tensor.layout is not self._torch.strided or tensor.is_nested:
+            layout = "nested" if tensor.is_nested else tensor.layout
+            raise _wrong_input(port, "a dense tensor on the CPU", f"a {layout} tensor on {tensor.device}")
+        return tensor.resolve_neg() if tensor.is_neg() else tensor
+
+    def pack(self, tensor: Any) -> bytes:
+        return pack_tensor(0, 0, tensor.data_ptr(), 0, self._numbers[tensor.dtype], tensor.shape, tensor.stride())
+
+    def empty(self, shape: Any, port: Port) -> Any:
+        return self._torch.empty(shape, dtype=self._dtypes[port.dtype], device=self._cpu)
+
+
+_ARRAYS = _Arrays()
+
+
+def _wrong_input(port: Port, expected: object, found: object) -> InvalidArgumentError:
+    return InvalidArgumentError(f"Expected the input `{port.name}` to be {expected}, but found {found}.")
+
+
+def _ports(described: list[dict[str, Any]]) -> tuple[Port, ...]:
+    return tuple(
+        Port(port["name"], _DTYPE_NAMES[port["dtype"]], None if port["sizes"] is None else tuple(port["sizes"]))
+        for port in described
+    )
+
+
+class Model:
+    """A model file that OpenVINO has compiled. Any number of threads may call it."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        out = ffi.new("char**")
+        raise_if_set(lib.ovb_model_json(handle, out))
+        described = take_json(out)
+        self.inputs = _ports(described["inputs"])
+        self.outputs = _ports(described["outputs"])
+        self._output_names = tuple(port.name for port in self.outputs)
+        self._sizes_vary = any(port.shape is None or -1 in port.shape for port in self.outputs)
+        self._tensors: _Tensors | None = None
+
+    def __repr__(self) -> str:
+        return f"Model(inputs={self.inputs}, outputs={self.outputs})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the model on inputs given by position or by name.
+
+        The results are new tensors if any input is a PyTorch tensor, and otherwise new NumPy arrays. One output is
+        returned bare, and several as `Outputs`.
+
+        Raises:
+            ovbridge.InvalidArgumentError: An input is missing, or has the wrong dtype, shape or range of values.
+        """
+        given = self._in_order(args, kwargs) if kwargs or len(args) != len(self.inputs) else args
+        kind = self._kind_of(given)
+        inputs = list(map(kind.readable, given, self.inputs))  # Keeps any copies alive during the run.
+        packed = tensor_array(map(kind.pack, inputs))
+        if self._sizes_vary:
+            results = self._run_sized(kind, packed)
+        else:
+            results = [kind.empty(port.shape, port) for port in self.outputs]
+            outputs = tensor_array(map(kind.pack, results))
+            raise_if_set(lib.ovb_model_run(self._handle, packed, len(inputs), outputs, len(results)))
+        if len(results) == 1:
+            return results[0]
+        named = Outputs(results)
+        named.names = self._output_names
+        return named
+
+    def _in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        names = [port.name for port in self.inputs]
+        if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
+            found = f"{len(args)} by position" + (f" and {', '.join(kwargs)} by name" if kwargs else "")
+            expected = "1 input" if len(names) == 1 else f"{len(names)} inputs"
+            raise InvalidArgumentError(f"Expected {expected} ({', '.join(names)}), but found {found}.")
+        return [*args, *(kwargs[name] for name in names[len(args) :])]
+
+    def _kind_of(self, inputs: Sequence[Any]) -> _Arrays | _Tensors:
+        torch = sys.modules.get("torch")
+        for value in inputs:
+            if type(value) is not np.ndarray and torch and isinstance(value, torch.Tensor):
+                self._tensors = self._tensors or _Tensors(torch)
+                return self._tensors
+        return _ARRAYS
+
+    def _run_sized(self, kind: _Arrays | _Tensors, inputs: Any) -> list[Any]:
+        outputs = ffi.new("ovb_tensor[]", len(self.outputs))
+        owner = ffi.new("ovb_results**")
+        raise_if_set(lib.ovb_model_run_sized(self._handle, inputs, len(inputs), outputs, len(outputs), owner))
+        try:
+            results = []
+            for output, port in zip(outputs, self.outputs, strict=True):
+                result = kind.empty(ffi.unpack(output.sizes, output.rank), port)
+                target = tensor_array([kind.pack(result)])
+                ffi.memmove(target[0].data, output.data, result.nbytes)
+                results.append(result)
+            return results
+        finally:
+            lib.ovb_results_free(owner[0])
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Model:
+    """Read a model that was saved as OpenVINO IR, and compile it. It needs no PyTorch.
+
+    Args:
+        path: The .xml file. The weights are in the .bin file beside it.
+        **options: `device`, `precision`, `threads` and `config`.
+
+    Raises:
+        ovbridge.FileError: A file is missing, or is not valid IR.
+        ovbridge.SetupError: OpenVINO or the device is missing.
+    """
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise InvalidArgumentError(f"Expected a path without a null character, but found {path!r}.")
+    out = ffi.new("ovb_model**")
+    raise_if_set(lib.ovb_model_load(encoded, to_json(options), out))
+    return Model(ffi.gc(out[0], lib.ovb_model_free))
