@@ -65,6 +65,11 @@ Value sigmoid(const Value& x) { return keeping_nan(x, unary_layer("Sigmoid", 1, 
 
 Value softplus(const Value& x) { return relu(x) + log1p(exp(-abs(x))); }
 
+Value log_add_exp(const Value& a, const Value& b, double log_base) {
+  const Value gap = where(equal(a, b), 0, abs(a - b));  // Equal infinities have no difference.
+  return maximum(a, b) + log1p(exp(gap * -log_base)) / log_base;
+}
+
 Value relu(const Value& x) {
   if (!is_float(x.dtype())) return x.range().low >= 0 ? x : maximum(x, 0);
   if (is_representable(x)) return unary_layer("ReLU", 1, x, {0, std::max(0.0, x.range().high)});

@@ -43,5 +43,6 @@ Value sin(const Value& x);
 Value cos(const Value& x);
 Value erf(const Value& x);
 Value softplus(const Value& x);
+Value log_add_exp(const Value& a, const Value& b, double log_base = 1);
 
 }  // namespace ovb::lower

@@ -83,6 +83,12 @@ Size reduced_count(const Value& x, const Ints& dims) {
   return count;
 }
 
+Value positions_along(const Value& x, int64_t dim) {
+  Shape shape(static_cast<size_t>(x.rank()), 1);
+  if (x.rank() > 0) shape[static_cast<size_t>(x.axis(dim))] = x.size(dim);
+  return reshape(iota(x.builder(), x.size(dim)), shape);
+}
+
 Value reduce_layer(const char* type, const Value& x, const Ints& dims, bool keep, Range range) {
   const Shape shape = reduced_shape(x, dims, keep);
   if (reduced_count(x, dims) == 1) return reshape(x, shape);

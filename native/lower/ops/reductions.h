@@ -10,6 +10,8 @@ namespace ovb::lower {
 Ints reduced_dims(const Call& call, const Value& x, std::string_view argument = "dim");
 bool keeps_dims(const Call& call);
 Size reduced_count(const Value& x, const Ints& dims);
+// 0, 1, 2, ... along `dim`, in a shape that broadcasts to that of `x`.
+Value positions_along(const Value& x, int64_t dim);
 
 // One layer, with none of the corrections that the named functions make.
 Value reduce_layer(const char* type, const Value& x, const Ints& dims, bool keep, Range range);

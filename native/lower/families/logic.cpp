@@ -1,0 +1,112 @@
+// Comparisons, logical and bitwise ops, and selection by a mask.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "lower/ops/movement.h"
+#include "lower/ops/operands.h"
+
+namespace ovb::lower {
+namespace {
+
+Lowering comparison(Value (*compare)(const Operand&, const Operand&)) {
+  return [=](const Call& call) -> Lowered {
+    const auto [a, b] = promoted(call, "self", "other");
+    return compare(a, b);
+  };
+}
+
+Lowering predicate(UnaryFunction test) {
+  return [=](const Call& call) -> Lowered { return test(call.tensor("self")); };
+}
+
+Value differ(const Value& a, const Value& b) { return not_equal(a, b); }
+
+Lowering logical(BinaryFunction function) {
+  return [=](const Call& call) -> Lowered {
+    return function(call.operand("self", DType::boolean), call.operand("other", DType::boolean));
+  };
+}
+
+// Every integer with no more bits than the widest of these.
+Range same_width(const Range& a, const Range& b) {
+  const Range both = a.join(b);
+  const auto limit = static_cast<double>(std::bit_ceil(static_cast<uint64_t>(std::max(both.high + 1, -both.low))));
+  return {both.low < 0 ? -limit : 0, limit - 1};
+}
+
+Lowering bitwise(const char* type, BinaryFunction on_booleans) {
+  return [=](const Call& call) -> Lowered {
+    const Value a = operand(call, "self");
+    const Value b = operand(call, "other");
+    if (a.dtype() == DType::boolean) return on_booleans(a, b);
+    const Range range = same_width(a.range(), b.range());
+    const Value bits = binary_layer(type, cast(a, DType::i32), cast(b, DType::i32), DType::i32, range, 13);
+    return range.within(kExactRange) ? bits : exact_integer(cast(bits, DType::f32), range, a.dtype());
+  };
+}
+
+Value bitwise_not(const Value& x) { return x.dtype() == DType::boolean ? !x : -1 - cast(x, DType::i64); }
+
+// 2 to the power of `count`, or of its negative. Scaling a float by it is exact.
+Value shift_factor(const Value& count, double direction) {
+  std::array<double, 64> powers{};
+  for (size_t i = 0; i < powers.size(); ++i) powers.at(i) = std::exp2(direction * static_cast<double>(i));
+  Builder& builder = count.builder();
+  const Value checked = builder.require_within(count, 0, 63, "a shift is negative or longer than 63 bits");
+  return take(builder.constant(DType::f32, {64}, powers), 0, cast(checked, DType::i64));
+}
+
+Value shift_left(const Value& x, const Value& count) {
+  const Range factor = {1, std::exp2(std::clamp(count.range().high, 0.0, 63.0))};
+  return exact_integer(cast(x, DType::f32) * shift_factor(count, 1), product_of(x.range(), factor), x.dtype());
+}
+
+Value shift_right(const Value& x, const Value& count) {
+  return exact_integer(floor(cast(x, DType::f32) * shift_factor(count, -1)), x.range().join({0, 0}), x.dtype());
+}
+
+Value signbit(const Value& x) {
+  x.builder().require(!is_nan(x), "OpenVINO cannot read the sign of a NaN");
+  return sign_bit(x);
+}
+
+Lowered select_by_condition(const Call& call) {
+  return where(call.operand("condition", DType::boolean), operand(call, "self"), operand(call, "other"));
+}
+
+Lowered masked_fill(const Call& call) {
+  return where(call.tensor("mask"), operand(call, "value"), operand(call, "self"));
+}
+
+const Family kLogic = {
+    {"aten::__lshift__", binary(shift_left)},
+    {"aten::__rshift__", binary(shift_right)},
+    {"aten::bitwise_and", bitwise("BitwiseAnd", operator&)},
+    {"aten::bitwise_left_shift", binary(shift_left)},
+    {"aten::bitwise_not", unary(bitwise_not)},
+    {"aten::bitwise_or", bitwise("BitwiseOr", operator|)},
+    {"aten::bitwise_right_shift", binary(shift_right)},
+    {"aten::bitwise_xor", bitwise("BitwiseXor", differ)},
+    {"aten::eq", comparison(equal)},
+    {"aten::ge", comparison(operator>=)},
+    {"aten::gt", comparison(operator>)},
+    {"aten::isinf", predicate(is_inf)},
+    {"aten::isnan", predicate(is_nan)},
+    {"aten::isneginf", predicate([](const Value& x) { return equal(cast(x, DType::f32), -kInfinity); })},
+    {"aten::isposinf", predicate([](const Value& x) { return equal(cast(x, DType::f32), kInfinity); })},
+    {"aten::le", comparison(operator<=)},
+    {"aten::logical_and", logical(operator&)},
+    {"aten::logical_not", predicate([](const Value& x) { return !cast(x, DType::boolean); })},
+    {"aten::logical_or", logical(operator|)},
+    {"aten::logical_xor", logical(differ)},
+    {"aten::lt", comparison(operator<)},
+    {"aten::masked_fill", masked_fill},
+    {"aten::ne", comparison(not_equal)},
+    {"aten::signbit", predicate(signbit)},
+    {"aten::where", select_by_condition},
+};
+
+}  // namespace
+}  // namespace ovb::lower
