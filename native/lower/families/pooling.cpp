@@ -4,10 +4,11 @@
 
 #include "lower/call.h"
 #include "lower/ops/arithmetic.h"
+#include "lower/ops/arrange.h"
 #include "lower/ops/estimates.h"
+#include "lower/ops/indices.h"
 #include "lower/ops/layers.h"
-#include "lower/ops/movement.h"
-#include "lower/ops/ranges.h"
+#include "lower/ops/reductions.h"
 
 namespace ovb::lower {
 namespace {
@@ -148,6 +149,43 @@ Lowered adaptive_avg_pool(const Call& call, const Value& x, const Shape& shape) 
                              {DType::f32, shape, with_zero(x)});
 }
 
+Value planes(const Value& x) { return reshape(x, {x.size(0), x.size(1), reduced_count(x, dims_from(x, 2))}); }
+
+// Each plane places its windows by its own random numbers, which the host has drawn.
+Lowered fractional_max_pool(const Call& call, const Value& x, const Shape& shape) {
+  Builder& builder = call.builder();
+  require_indexable(x);
+  const auto spatial = static_cast<int64_t>(shape.size() - 2);
+  const Ints kernel = call.integers("kernel_size", shape.size() - 2);
+  const Value samples = slice(call.tensor("random_samples"), 0, 0, shape[0]);
+  Value index = full(builder, DType::f32, {shape[0], shape[1], 1, 1}, 0);  // [batch, channels, windows, elements]
+  for (int64_t i = 0; i < spatial; ++i) {
+    const int64_t width = kernel[static_cast<size_t>(i)];
+    const int64_t count = shape[static_cast<size_t>(i + 2)].value();
+    const int64_t room = x.size(i + 2).value() - width;
+    const double step = static_cast<float>(room) / static_cast<float>(std::max<int64_t>(count - 1, 1));
+    const Value sample = unsqueeze(select(samples, 2, spatial == 2 ? 1 - i : i), 2);
+    const Value window = cast(iota(builder, count), DType::f32);
+    const Value start =
+        where(window < Size(count - 1), floor((window + sample) * step) - floor(sample * step), Size(room));
+    const Value along = reshape(start, {shape[0], shape[1], 1, count, 1, 1}) + cast(iota(builder, width), DType::f32);
+    const Value before = reshape(index, {shape[0], shape[1], index.size(2), 1, index.size(3), 1});
+    index = reshape(before * x.size(i + 2) + along, {shape[0], shape[1], index.size(2) * count, index.size(3) * width});
+  }
+  const Value rows = planes(x);
+  const Value positions = checked_indices(cast(index, DType::i64), rows.size(2));
+  const Value windows = reshape(take_along(rows, 2, planes(positions)), index.shape());
+  const Value peak = amax(windows, {3}, true);
+  return {reshape(peak, shape), reshape(amin(where(equal(windows, peak), positions, rows.size(2)), {3}, false), shape)};
+}
+
+Lowered max_unpool(const Call& call, const Value& x, const Shape& shape) {
+  const Value zeros = planes(full(call.builder(), DType::f32, shape, 0));
+  const Value rows = planes(x);
+  const Value index = checked_indices(reshape(call.tensor("indices"), rows.shape()), zeros.size(2));
+  return reshape(scatter_along(zeros, 2, index, rows), shape);
+}
+
 // Gives a pooling the batch dimension that OpenVINO needs and PyTorch lets the caller leave out.
 Lowering batched(int64_t spatial, Lowered (*pool)(const Call&, const Value&, const Shape&)) {
   return [spatial, pool](const Call& call) -> Lowered {
@@ -172,8 +210,12 @@ const Family kPooling{
     {"aten::adaptive_max_pool3d", batched(3, adaptive_max_pool)},
     {"aten::avg_pool2d", batched(2, avg_pool)},
     {"aten::avg_pool3d", batched(3, avg_pool)},
+    {"aten::fractional_max_pool2d", batched(2, fractional_max_pool)},
+    {"aten::fractional_max_pool3d", batched(3, fractional_max_pool)},
     {"aten::max_pool2d_with_indices", batched(2, max_pool)},
     {"aten::max_pool3d_with_indices", batched(3, max_pool)},
+    {"aten::max_unpool2d", batched(2, max_unpool)},
+    {"aten::max_unpool3d", batched(3, max_unpool)},
 };
 
 }  // namespace
