@@ -80,6 +80,17 @@ Lowered masked_fill(const Call& call) {
   return where(call.tensor("mask"), operand(call, "value"), operand(call, "self"));
 }
 
+// Compares every pair, which suits the short lists of special tokens that models look for.
+Lowered isin(const Call& call) {
+  constexpr int64_t kMostCandidates = 256;
+  const auto [elements, tests] = promoted(call, call.has("element") ? "element" : "elements",
+                                          call.has("test_element") ? "test_element" : "test_elements");
+  const Size count = element_count(tests.shape());
+  if (call.builder().holds(lt(kMostCandidates, count))) throw Declined("it looks among more than 256 values");
+  const Value found = any(equal(unsqueeze(elements, -1), reshape(tests, {count})), {-1}, false);
+  return call.flag("invert") ? !found : found;
+}
+
 const Family kLogic = {
     {"aten::__lshift__", binary(shift_left)},
     {"aten::__rshift__", binary(shift_right)},
@@ -92,6 +103,7 @@ const Family kLogic = {
     {"aten::eq", comparison(equal)},
     {"aten::ge", comparison(operator>=)},
     {"aten::gt", comparison(operator>)},
+    {"aten::isin", isin},
     {"aten::isinf", predicate(is_inf)},
     {"aten::isnan", predicate(is_nan)},
     {"aten::isneginf", predicate([](const Value& x) { return equal(cast(x, DType::f32), -kInfinity); })},

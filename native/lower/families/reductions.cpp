@@ -106,6 +106,14 @@ Lowered renorm(const Call& call) {
   return x * where(length > limit, limit / (length + 1e-7), 1);
 }
 
+Lowered trace(const Call& call) {
+  const Value x = operand(call, "self");
+  const Size count = element_count(x.shape());
+  const int64_t step = x.size(1).value() + 1;
+  const Size stop = min(count, min(x.size(0), x.size(1)) * step);
+  return sum(slice(reshape(x, {count}), 0, 0, stop, step), {0}, false);
+}
+
 const Family kReductions = {
     {"aten::_is_all_true", truth_reduction(all)},
     {"aten::_is_any_true", truth_reduction(any)},
@@ -130,6 +138,7 @@ const Family kReductions = {
     {"aten::std", moments(0.5)},
     {"aten::std_mean", moments(0.5)},
     {"aten::sum", reduction(sum)},
+    {"aten::trace", trace},
     {"aten::var", moments(1)},
     {"aten::var_mean", moments(1)},
 };
