@@ -19,4 +19,10 @@ std::optional<Port> fold_scale(Pass& pass, const Layer& layer);
 // A constant offset for each channel joins the bias of a convolution.
 std::optional<Port> fold_shift(Pass& pass, const Layer& layer);
 
+// fusion.cpp
+// 0.5 * x * (1 + tanh(...)), as GPT-2 and its descendants write GELU.
+std::optional<Port> fuse_gelu(Pass& pass, const Layer& layer);
+// (x - mean) / sqrt(variance + eps).
+std::optional<Port> fuse_standardization(Pass& pass, const Layer& layer);
+
 }  // namespace ovb::rewrite
