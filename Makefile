@@ -1,19 +1,68 @@
+# docs/development.md describes the targets.
+SHELL := bash
 CONDA := $(CURDIR)/.conda
 BUILD_TYPE ?= Release
-export PATH := $(CONDA)/bin:$(PATH)
+JOBS ?= $(shell nproc)
+
+export DOTNET_ROOT := $(CONDA)/lib/dotnet
+export PATH := $(CONDA)/bin:$(DOTNET_ROOT):$(PATH)
+export PYTHONPATH := $(CURDIR)/python
+export CMAKE_PREFIX_PATH = $(realpath $(CONDA))
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CMAKE_GENERATOR := Ninja
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export CXX := g++
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
+export DOTNET_CLI_TELEMETRY_OPTOUT := 1
+export DOTNET_NOLOGO := 1
 
-CONFIGURE = cmake -S native -B build/native -G Ninja -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) -DCMAKE_CXX_COMPILER=g++ \
-  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_PREFIX_PATH=$(realpath $(CONDA)) --log-level=WARNING
+CONFIGURE := cmake -S native -B build/native -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) --log-level=WARNING
+DOTNET_FLAGS := --configuration Release --disable-build-servers --verbosity quiet
+DIGITS_DATA = "$$(python -c 'import importlib.resources as r; print(r.files("sklearn.datasets.data"))')/digits.csv.gz"
+DIGITS_CSHARP := dotnet samples/csharp/bin/Release/net10.0/Digits.dll
+DIGITS_PYTHON := python samples/python/digits.py
 
-.PHONY: core tap
-core:
+.PHONY: build environment core tap test test-slow lint format demo dist bench clean
+.NOTPARALLEL:
+
+build: core tap
+	dotnet build OvBridge.slnx $(DOTNET_FLAGS)
+
+environment:
+	@tools/environment.sh
+
+core: environment
 	$(CONFIGURE)
-	cmake --build build/native --target bindings ovbridge_native -j2
+	cmake --build build/native --target bindings ovbridge_native
 	cmake --install build/native --prefix python --component core > /dev/null
 
-tap:
+tap: core
 	$(CONFIGURE) -DOVB_TAP=ON
-	cmake --build build/native -j2
-	cmake --install build/native --prefix python --component core > /dev/null
+	cmake --build build/native
+
+test test-slow lint format: environment
+	@python tools/check.py $@ --jobs $(JOBS)
+
+demo: tap
+	dotnet build samples/csharp $(DOTNET_FLAGS)
+	@mkdir -p build/demo
+	@$(DIGITS_CSHARP) train $(DIGITS_DATA) build/demo/from_csharp.xml
+	@$(DIGITS_PYTHON) run build/demo/from_csharp.xml
+	@$(DIGITS_PYTHON) train build/demo/from_python.xml
+	@$(DIGITS_CSHARP) run $(DIGITS_DATA) build/demo/from_python.xml
+
+dist: tap
+	rm -rf dist build/install
+	cmake --install build/native --prefix build/install > /dev/null
+	python -m pip wheel . --quiet --no-deps --no-build-isolation --no-index --wheel-dir dist \
+	  --config-settings build-dir=build/wheel --config-settings cmake.build-type=$(BUILD_TYPE)
+	python tools/gather_openvino.py build/openvino
+	for project in dotnet/*/*.csproj; do dotnet pack $$project $(DOTNET_FLAGS) --output dist || exit; done
+
+bench: tap
+	dotnet build benchmarks/csharp $(DOTNET_FLAGS)
+	python benchmarks/run.py $(CASES) $(if $(PEER),--peer "$(PEER)") $(if $(MODELS),--models "$(MODELS)")
+
+clean:
+	rm -rf build dist python/ovbridge/lib python/ovbridge/_abi.py {dotnet/*,tests/dotnet/*,*/csharp}/{bin,obj}

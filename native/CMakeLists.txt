@@ -33,14 +33,25 @@ target_compile_options(ovbridge_native PRIVATE ${OVB_WARNINGS})
 target_link_libraries(ovbridge_native
                       PRIVATE nlohmann_json::nlohmann_json pugixml::pugixml ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_options(ovbridge_native PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
-set_target_properties(ovbridge_native PROPERTIES INSTALL_RPATH $ORIGIN)
 
-# The layout is that of the Python package. The .NET projects take the libraries from the same folder.
-install(TARGETS ovbridge_native DESTINATION ovbridge/lib COMPONENT core)
+# conda's compiler adds its own folder to the run path, which an installed library must not keep.
+function(install_relocatable target folder component)
+  install(TARGETS ${target} DESTINATION ${folder} COMPONENT ${component})
+  install(CODE "file(RPATH_SET FILE \"\${CMAKE_INSTALL_PREFIX}/${folder}/lib${target}.so\" NEW_RPATH $ORIGIN)"
+          COMPONENT ${component})
+endfunction()
+
+# The layout is that of the Python package.
+install_relocatable(ovbridge_native ovbridge/lib core)
 get_target_property(pugixml_library pugixml::shared LOCATION)
 install(PROGRAMS ${pugixml_library} DESTINATION ovbridge/lib RENAME libpugixml.so.1 COMPONENT core)
 install(FILES ${PROJECT_BINARY_DIR}/bindings/_abi.py DESTINATION ovbridge COMPONENT core)
+foreach(dependency nlohmann_json pugixml xxhash)
+  install(DIRECTORY $ENV{CMAKE_PREFIX_PATH}/share/licenses/${dependency} DESTINATION ovbridge/lib/licenses
+          COMPONENT core OPTIONAL)
+endforeach()
 
 if(OVB_TAP)
   add_subdirectory(tap)
+  install_relocatable(ovbridge_tap tap tap)
 endif()
