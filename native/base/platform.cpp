@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <cstdlib>
+#include <span>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -27,10 +28,18 @@ void* load_library(const std::filesystem::path& path, std::string& error) {
 
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
 
-std::filesystem::path library_folder(const void* address) {
-  Dl_info info{};
-  if (dladdr(address, &info) == 0 || info.dli_fname == nullptr) return {};
-  return std::filesystem::path(info.dli_fname).parent_path();
+std::vector<std::filesystem::path> library_folders() {
+  Dl_info own{};
+  if (dladdr(reinterpret_cast<void*>(&library_folders), &own) == 0) return {};
+  std::vector folders = {std::filesystem::path(own.dli_fname).parent_path()};
+  void* core = dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  Dl_serinfo header{};
+  if (core == nullptr || dlinfo(core, RTLD_DI_SERINFOSIZE, &header) != 0) return folders;
+  std::vector<Dl_serinfo> search(header.dls_size / sizeof(header) + 1, header);  // The entries follow the header.
+  if (dlinfo(core, RTLD_DI_SERINFO, search.data()) != 0) return folders;
+  for (const Dl_serpath& entry : std::span(&search.front().dls_serpath[0], header.dls_cnt))
+    folders.emplace_back(entry.dls_name);
+  return folders;
 }
 
 void on_fork(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ovb::platform {
 
@@ -18,8 +19,8 @@ std::string library_file_name(std::string_view name);
 void* load_library(const std::filesystem::path& path, std::string& error);
 void* find_symbol(void* library, const char* name);
 
-// The folder of the loaded library that holds `address`.
-std::filesystem::path library_folder(const void* address);
+// The core's own folder, then those that the loader searches for it. The loader itself finds only exact file names.
+std::vector<std::filesystem::path> library_folders();
 
 // Calls `handler` in the child after each fork.
 void on_fork(void (*handler)());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "base/error.h"
@@ -27,8 +28,7 @@ AddedFolders& added_folders() {
 std::vector<fs::path> folders_to_search() {
   const std::scoped_lock lock(added_folders().mutex);
   std::vector<fs::path> folders = added_folders().paths;
-  const fs::path own = platform::library_folder(kVariable);
-  folders.insert(folders.end(), {own, own / "openvino"});
+  std::ranges::copy(platform::library_folders(), std::back_inserter(folders));
   return folders;
 }
 
@@ -43,6 +43,7 @@ class Search {
   }
 
   bool try_folder(const fs::path& folder) {
+    if (!tried_.insert(folder.lexically_normal()).second) return false;
     std::vector<fs::path> files;
     std::error_code error;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, error))
@@ -63,6 +64,7 @@ class Search {
  private:
   Library library_;
   std::string failures_;
+  std::set<fs::path> tried_;
 };
 
 }  // namespace

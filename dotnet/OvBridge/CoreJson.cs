@@ -1,0 +1,20 @@
+using System.Text.Json;
+using System.Text.Json.Serialization;
+
+namespace OvBridge;
+
+/// <summary>The JSON documents that the core reads and writes. Generated code keeps them working when trimmed.</summary>
+[JsonSourceGenerationOptions(PropertyNamingPolicy = JsonKnownNamingPolicy.SnakeCaseLower, UseStringEnumConverter = true)]
+[JsonSerializable(typeof(Options), TypeInfoPropertyName = "CoreOptions")]
+[JsonSerializable(typeof(Report))]
+[JsonSerializable(typeof(ModelDescription))]
+[JsonSerializable(typeof(string[]))]
+internal sealed partial class CoreJson : JsonSerializerContext
+{
+    public static T Parse<T>(string json) => (T)JsonSerializer.Deserialize(json, typeof(T), Default)!;
+}
+
+internal sealed record ModelDescription(ModelDescription.Port[] Inputs, ModelDescription.Port[] Outputs)
+{
+    internal sealed record Port(string Name, long Dtype, long[]? Sizes);
+}

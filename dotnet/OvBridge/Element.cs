@@ -1,0 +1,44 @@
+using System.Buffers;
+using System.Numerics.Tensors;
+
+namespace OvBridge;
+
+/// <summary>A .NET type that tensors can hold, and the core's number for it.</summary>
+internal sealed record Element(
+    OvbDtype Dtype, Type Type, int Size, Func<nint[], ITensor> Allocate, Func<IReadOnlyTensor, MemoryHandle> Pin)
+{
+    private static readonly Element[] All =
+    [
+        Row<float>(OvbDtype.Float32), Row<double>(OvbDtype.Float64), Row<Half>(OvbDtype.Float16),
+        Row<long>(OvbDtype.Int64), Row<int>(OvbDtype.Int32), Row<short>(OvbDtype.Int16), Row<sbyte>(OvbDtype.Int8),
+        Row<ulong>(OvbDtype.Uint64), Row<uint>(OvbDtype.Uint32), Row<ushort>(OvbDtype.Uint16), Row<byte>(OvbDtype.Uint8),
+        Row<bool>(OvbDtype.Bool),
+    ];
+
+    public static Element Of(Type type)
+    {
+        foreach (Element element in All)
+        {
+            if (element.Type == type)
+            {
+                return element;
+            }
+        }
+        throw new OvBridgeException(
+            $"Expected elements of one of the types {string.Join(", ", All.Select(e => e.Type.Name))}, but found {type.Name}.");
+    }
+
+    public static Element Of(IReadOnlyTensor tensor) =>
+        tensor.GetType() is { IsGenericType: true } type && type.GetGenericTypeDefinition() == typeof(Tensor<>)
+            ? Of(type.GenericTypeArguments[0])
+            : throw new OvBridgeException($"Expected a Tensor<T>, but found {tensor.GetType().Name}.");
+
+    public static Element Of(OvbDtype dtype, string port) =>
+        Array.Find(All, element => element.Dtype == dtype)
+        ?? throw new OvBridgeException($"Expected `{port}` to have a type that .NET has, but found {dtype}. Export the model with float32 inputs and outputs.");
+
+    private static unsafe Element Row<T>(OvbDtype dtype) where T : unmanaged =>
+        new(dtype, typeof(T), sizeof(T),
+            lengths => Tensor.CreateFromShapeUninitialized<T>(lengths),
+            tensor => ((Tensor<T>)tensor).GetPinnedHandle());
+}

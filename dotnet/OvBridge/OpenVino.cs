@@ -1,0 +1,17 @@
+namespace OvBridge;
+
+/// <summary>What concerns the whole process.</summary>
+public static class OpenVino
+{
+    /// <summary>The names of the devices that OpenVINO finds, such as <c>CPU</c> and <c>GPU.0</c>.</summary>
+    /// <exception cref="OvBridgeException">OpenVINO is missing.</exception>
+    public static IReadOnlyList<string> Devices()
+    {
+        Native.ovb_devices(out string json).ThrowIfSet();
+        return CoreJson.Parse<string[]>(json);
+    }
+
+    /// <summary>Sets the defaults for whatever is compiled or loaded later, in place of any that were set before.</summary>
+    /// <exception cref="OvBridgeException">A value is not valid. The message says which ones are.</exception>
+    public static void Configure(Options options) => Native.ovb_configure(Options.ToJson(options)).ThrowIfSet();
+}

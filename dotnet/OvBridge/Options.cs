@@ -1,0 +1,66 @@
+using System.Text.Json;
+using System.Text.Json.Serialization;
+
+namespace OvBridge;
+
+/// <summary>Where an op runs when both OpenVINO and the framework can run it.</summary>
+public enum Placement
+{
+    /// <summary>What is slower on OpenVINO stays in the framework.</summary>
+    Fastest,
+
+    /// <summary>All that can run on OpenVINO does.</summary>
+    OpenVino,
+}
+
+/// <summary>One size that varies between calls.</summary>
+/// <param name="Argument">The position of the argument.</param>
+/// <param name="Dim">Its dimension, which may count from the end.</param>
+/// <param name="Low">The least size.</param>
+/// <param name="High">The greatest size.</param>
+public readonly record struct DynamicSize(int Argument, int Dim, long Low, long High);
+
+/// <summary>
+/// How a model is compiled or loaded. A property that is null takes its value from <see cref="OpenVino.Configure"/>,
+/// then from an <c>OVBRIDGE_*</c> environment variable, then from the built-in default.
+/// </summary>
+public sealed record Options
+{
+    /// <summary>An OpenVINO device, such as <c>GPU</c> or <c>AUTO</c>. The default is <c>CPU</c>.</summary>
+    public string? Device { get; init; }
+
+    /// <summary>The precision to compute in: <c>f32</c>.</summary>
+    public string? Precision { get; init; }
+
+    /// <summary>If false, all of the model runs on OpenVINO, or <see cref="UnsupportedOpException"/> is thrown.</summary>
+    public bool? Fallback { get; init; }
+
+    /// <summary>The default is <see cref="Placement.Fastest"/>, unless <see cref="Fallback"/> is false.</summary>
+    public Placement? Placement { get; init; }
+
+    /// <summary>The sizes that vary. This asserts that the model's control flow does not depend on them.</summary>
+    [JsonIgnore]
+    public IReadOnlyList<DynamicSize>? Dynamic { get; init; }
+
+    /// <summary>ATen ops to keep in the framework, such as <c>aten::relu</c>.</summary>
+    public IReadOnlyList<string>? DisabledOps { get; init; }
+
+    /// <summary>The number of threads for one call on the CPU. The default, 0, chooses by the size of the model.</summary>
+    public int? Threads { get; init; }
+
+    /// <summary>If false, a compiled model runs as the original does.</summary>
+    public bool? Enabled { get; init; }
+
+    /// <summary>OpenVINO's own properties, which override those that OvBridge sets.</summary>
+    public IReadOnlyDictionary<string, string>? Config { get; init; }
+
+    [JsonInclude, JsonPropertyName("dynamic")]
+    internal Dictionary<int, Dictionary<int, long[]>>? DynamicRanges => Dynamic?
+        .GroupBy(size => size.Argument)
+        .ToDictionary(
+            sizes => sizes.Key,
+            sizes => sizes.GroupBy(size => size.Dim).ToDictionary(dim => dim.Key, dim => new[] { dim.Last().Low, dim.Last().High }));
+
+    /// <summary>The options as the core reads them. The core alone checks them.</summary>
+    internal static string ToJson(Options? options) => JsonSerializer.Serialize(options ?? new(), CoreJson.Default.CoreOptions);
+}

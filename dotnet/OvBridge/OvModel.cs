@@ -1,0 +1,149 @@
+using System.Buffers;
+using System.Numerics.Tensors;
+
+namespace OvBridge;
+
+/// <summary>A model file that OpenVINO has compiled. Any number of threads may run it.</summary>
+public sealed unsafe class OvModel : IDisposable
+{
+    private readonly ModelHandle _handle;
+    private readonly OvPort[] _inputs;
+    private readonly OvPort[] _outputs;
+
+    private OvModel(ModelHandle handle)
+    {
+        _handle = handle;
+        Native.ovb_model_json(handle, out string json).ThrowIfSet();
+        ModelDescription description = CoreJson.Parse<ModelDescription>(json);
+        _inputs = Array.ConvertAll(description.Inputs, port => new OvPort(port));
+        _outputs = Array.ConvertAll(description.Outputs, port => new OvPort(port));
+    }
+
+    /// <summary>The model's inputs, in order.</summary>
+    public IReadOnlyList<OvPort> Inputs => _inputs.AsReadOnly();
+
+    /// <summary>The model's outputs, in order.</summary>
+    public IReadOnlyList<OvPort> Outputs => _outputs.AsReadOnly();
+
+    /// <summary>Reads a model that was saved as OpenVINO IR, and compiles it.</summary>
+    /// <param name="path">The .xml file. The weights are in the .bin file beside it.</param>
+    /// <param name="options">Of these, the device, the precision, the threads and the config apply.</param>
+    /// <exception cref="OvBridgeException">A file is missing or is not valid IR, or the device is missing.</exception>
+    public static OvModel Load(string path, Options? options = null)
+    {
+        Native.ovb_model_load(Path.GetFullPath(path), Options.ToJson(options), out ModelHandle handle).ThrowIfSet();
+        try
+        {
+            return new OvModel(handle);
+        }
+        catch
+        {
+            handle.Dispose();
+            throw;
+        }
+    }
+
+    /// <summary>Runs a model with one input and one output, both in row-major order, without allocating for them.</summary>
+    /// <exception cref="OvBridgeException">A span has the wrong type or length, or a value is out of range.</exception>
+    public void Run<TInput, TOutput>(ReadOnlySpan<TInput> input, Span<TOutput> output)
+        where TInput : unmanaged
+        where TOutput : unmanaged
+    {
+        if (_inputs.Length != 1 || _outputs.Length != 1)
+        {
+            throw new OvBridgeException(
+                $"Expected one input and one output to go with spans, but found {_inputs.Length} and {_outputs.Length}. Pass tensors.");
+        }
+        fixed (TInput* inputData = input)
+        fixed (TOutput* outputData = output)
+        {
+            OvbTensor source = _inputs[0].Describe(inputData, input.Length);
+            OvbTensor target = _outputs[0].Describe(outputData, output.Length);
+            Native.ovb_model_run(_handle, &source, 1, &target, 1).ThrowIfSet();
+        }
+    }
+
+    /// <summary>Runs the model on a <see cref="Tensor{T}"/> for each input, in order. They may have any strides.</summary>
+    /// <exception cref="OvBridgeException">An input is missing, or has the wrong type, shape or values.</exception>
+    public OvOutputs Run(params ReadOnlySpan<IReadOnlyTensor> inputs)
+    {
+        if (inputs.Length != _inputs.Length)
+        {
+            throw WrongInputs($"{inputs.Length}");
+        }
+        using PinnedTensors pinned = new(inputs, _inputs);
+        fixed (OvbTensor* sources = pinned.Described)
+        {
+            return new OvOutputs(_outputs, Array.TrueForAll(_outputs, port => port.IsStatic) ? RunStatic(sources) : RunSized(sources));
+        }
+    }
+
+    /// <summary>Runs the model on a <see cref="Tensor{T}"/> for each input, by name.</summary>
+    /// <exception cref="OvBridgeException">An input is missing, or has the wrong type, shape or values.</exception>
+    public OvOutputs Run(IReadOnlyDictionary<string, IReadOnlyTensor> inputs) =>
+        inputs.Count == _inputs.Length && _inputs.All(port => inputs.ContainsKey(port.Name))
+            ? Run(Array.ConvertAll(_inputs, port => inputs[port.Name]))
+            : throw WrongInputs($"({string.Join(", ", inputs.Keys)})");
+
+    /// <summary>Frees the compiled model, once any runs in progress have ended.</summary>
+    public void Dispose() => _handle.Dispose();
+
+    private OvBridgeException WrongInputs(string found) =>
+        new($"Expected the inputs ({string.Join(", ", _inputs.Select(port => port.Name))}), but found {found}.");
+
+    private ITensor[] RunStatic(OvbTensor* sources)
+    {
+        ITensor[] results = Array.ConvertAll(_outputs, port => port.Allocate());
+        using PinnedTensors pinned = new(results, _outputs);
+        fixed (OvbTensor* targets = pinned.Described)
+        {
+            Native.ovb_model_run(_handle, sources, _inputs.Length, targets, results.Length).ThrowIfSet();
+        }
+        return results;
+    }
+
+    private ITensor[] RunSized(OvbTensor* sources)
+    {
+        var results = new ITensor[_outputs.Length];
+        fixed (OvbTensor* outputs = new OvbTensor[results.Length])
+        {
+            Native.ovb_model_run_sized(_handle, sources, _inputs.Length, outputs, results.Length, out ResultsHandle owner).ThrowIfSet();
+            using (owner)
+            {
+                for (int i = 0; i < results.Length; i++)
+                {
+                    results[i] = _outputs[i].Allocate(new ReadOnlySpan<long>(outputs[i].Sizes, (int)outputs[i].Rank));
+                    long size = results[i].FlattenedLength * _outputs[i].Element.Size;
+                    using MemoryHandle target = _outputs[i].Element.Pin(results[i]);
+                    Buffer.MemoryCopy(outputs[i].Data, target.Pointer, size, size);
+                }
+            }
+        }
+        return results;
+    }
+
+    /// <summary>Keeps tensors in place while the core has their addresses.</summary>
+    private sealed class PinnedTensors : IDisposable
+    {
+        private readonly MemoryHandle[] _pins;
+
+        public PinnedTensors(ReadOnlySpan<IReadOnlyTensor> tensors, OvPort[] ports)
+        {
+            _pins = new MemoryHandle[tensors.Length];
+            Described = new OvbTensor[tensors.Length];
+            for (int i = 0; i < tensors.Length; i++)
+            {
+                Described[i] = ports[i].Describe(tensors[i] ?? throw new OvBridgeException($"Expected {ports[i]}, but found null."));
+            }
+            for (int i = 0; i < tensors.Length; i++)
+            {
+                _pins[i] = Element.Of(tensors[i]).Pin(tensors[i]);
+                Described[i].Data = _pins[i].Pointer;
+            }
+        }
+
+        public OvbTensor[] Described { get; }
+
+        public void Dispose() => Array.ForEach(_pins, pin => pin.Dispose());
+    }
+}
