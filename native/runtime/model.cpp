@@ -84,17 +84,9 @@ class Model::Lease {
       throw Error(OVB_CODE_INTERNAL,
                   text("Expected ", model.inputs_.size(), " inputs, but found ", inputs.size(), "."));
     const std::scoped_lock lock(model.mutex_);
-    auto& pool = model.pool_;
-    const auto idle = std::ranges::find(pool, false, &Pooled::busy);
-    pooled_ =
-        idle != pool.end()
-            ? idle->get()
-            : pool.emplace_back(new Pooled{Request(*model.compiled_, inputs.size(), model.outputs_.size())}).get();
-    pooled_->shielded.assign(inputs.size(), false);
-    for (const auto& other : pool)
-      for (const void* address : other->written)
-        for (size_t i = 0; i < inputs.size(); ++i)
-          if (contains(inputs[i], address)) pooled_->shielded[i] = true;
+    pooled_ = &model.idle_request(inputs);
+    pooled_->shielded.clear();
+    for (const Tensor& input : inputs) pooled_->shielded.push_back(model.was_written(input));
     pooled_->written.reserve(pooled_->written.size() + outputs.size());
     pooled_->busy = true;
   }
@@ -150,9 +142,27 @@ Model::Model(const write::Ir& ir, const Options& options)
   compiled_ =
       create<ov::CompiledModel>("compile the model for " + options.device, api().core_compile_model_props, api().core,
                                 model.get(), options.device.c_str(), properties.size(), properties.data());
-  // With several streams there is no telling which addresses the plugin still holds (see Lease).
-  writes_in_place_ = options.device == "CPU" && has_one_stream(*compiled_);
+  // Only then is it known which addresses the plugin holds, and that it allocates nothing at one of them (see Lease).
+  writes_in_place_ = options.device == "CPU" && !dynamic && has_one_stream(*compiled_);
   wait_for_activity_at_exit();
+}
+
+bool Model::was_written(const Tensor& memory) const {
+  return std::ranges::any_of(pool_, [&](const std::unique_ptr<Pooled>& pooled) {
+    return std::ranges::any_of(pooled->written, [&](const void* address) { return contains(memory, address); });
+  });
+}
+
+Model::Pooled& Model::idle_request(std::span<const Tensor> inputs) const {
+  if (const auto idle = std::ranges::find(pool_, false, &Pooled::busy); idle != pool_.end()) return **idle;
+  // The allocator may offer an output that the caller has freed, which is no place for the copy of an input either.
+  std::vector<Bytes> buffers;
+  std::vector<Result> offered;
+  for (const Tensor& input : inputs) {
+    while (was_written(offered.emplace_back(input).tensor)) continue;
+    buffers.push_back(offered.back().memory);
+  }
+  return *pool_.emplace_back(new Pooled{Request(*compiled_, buffers, outputs_.size())});
 }
 
 bool Model::copies_output(size_t index, const Tensor& tensor) const {

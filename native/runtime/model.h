@@ -51,6 +51,10 @@ class Model {
     std::vector<bool> shielded = {};        // The inputs of this run that lie at such an address.
   };
 
+  // These need the mutex.
+  bool was_written(const Tensor& memory) const;
+  Pooled& idle_request(std::span<const Tensor> inputs) const;
+
   bool copies_output(size_t index, const Tensor& tensor) const;
 
   Bytes weights_;  // OpenVINO reads them for as long as the model lives.

@@ -39,10 +39,12 @@ bool contains(const Tensor& tensor, const void* address) {
 // The extra byte gives an empty tensor an address too.
 Result::Result(const Tensor& layout) : memory(byte_size(layout) + 1), tensor(layout) { tensor.data = memory.data(); }
 
-Request::Request(const ov::CompiledModel& model, size_t input_count, size_t output_count)
+Request::Request(const ov::CompiledModel& model, const std::vector<Bytes>& input_buffers, size_t output_count)
     : request_(create<ov::Request>("create a request", api().compiled_model_create_infer_request, &model)),
-      inputs_(input_count),
-      outputs_(output_count) {}
+      inputs_(input_buffers.size()),
+      outputs_(output_count) {
+  for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i].buffer = input_buffers[i];
+}
 
 bool Request::Binding::update(const Tensor& tensor, bool copy) {
   void* data = tensor.data;

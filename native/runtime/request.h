@@ -20,7 +20,8 @@ struct Result {
 // Belongs to one thread at a time. Between runs it keeps the addresses that it was given, but does not use them.
 class Request {
  public:
-  Request(const ov::CompiledModel& model, size_t input_count, size_t output_count);
+  // There is a buffer for each input. One that is too small is replaced when it is needed.
+  Request(const ov::CompiledModel& model, const std::vector<Bytes>& input_buffers, size_t output_count);
 
   // Outputs are bound first. `copy` keeps the tensor's address from OpenVINO, which works on a buffer of the request's.
   void bind_output(size_t index, const Tensor& tensor, bool copy);
