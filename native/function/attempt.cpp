@@ -1,0 +1,264 @@
+// From a finished trace to a published plan: confirm it, generalise it, compile it and verify it.
+#include <algorithm>
+
+#include "function/function.h"
+#include "trace/compare.h"
+#include "trace/generalise.h"
+
+namespace ovb::function {
+namespace {
+
+using trace::Divergence;
+using trace::Signature;
+using trace::Trace;
+
+constexpr size_t kMaxPending = 8;
+constexpr size_t kMaxPlans = 12;  // Each holds its own copy of the weights.
+constexpr size_t kMaxConfirmedShapes = 1 << 16;
+constexpr int kMaxAmendments = 8;
+constexpr int kWeightChangesBeforeUnfolding = 3;
+// A branch has few paths, and each may earn its plan. Other values seldom come back.
+constexpr double kMaxMisses = 10;
+constexpr double kCostOfDataMiss = 3;
+
+bool is_dynamic(const Trace& trace) { return Signature(trace).symbol_count() > 0; }
+
+// Why `known` is not the program that `fresh` shows, if it is not.
+std::optional<Divergence> compare_at(const Variant& known, const Trace& fresh) {
+  return compare(*known.trace, Signature(*known.trace).symbols(input_tensors(fresh)), fresh);
+}
+
+bool has_dense_inputs(const Trace& trace, const plan::Program& program) {
+  const auto* step = std::get_if<plan::CoreStep>(&program.steps.front().work);
+  return step != nullptr && std::ranges::all_of(step->inputs, [&](const plan::CoreStep::Input& input) {
+           return is_dense(trace.externals.at(static_cast<size_t>(input.slot)).tensor);
+         });
+}
+
+}  // namespace
+
+std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Input>& inputs,
+                                       std::span<const Tensor> tensors, bool symbolic_host) {
+  Request declared = declared_request(options_, inputs, tensors, symbolic_host, false);
+  const std::lock_guard lock(mutex_);
+  if (tracing_.exchange(true)) return std::nullopt;
+  on_trial_.reset();
+  Context& known = context(key);
+  const auto is_static = [](const Variant& variant) { return variant.plan->signature().symbol_count() == 0; };
+  Request request =
+      known.shapes.traced(tensors, std::move(declared), symbolic_host, std::ranges::any_of(known.variants, is_static));
+  return Attempt{key, ++tickets_, symbolic_host, std::move(request)};
+}
+
+Decision Function::retreat(Attempt& attempt, Fallback reason) {
+  if (reason.module.empty()) reason.module = module_;
+  {
+    const std::lock_guard lock(mutex_);
+    Context& known = context(attempt.context);
+    known.variants.clear();
+    known.pending.clear();
+    known.verdict = OVB_ACTION_RETREAT;
+    known.reason = {{}, {reason}};
+    on_trial_.reset();
+  }
+  fall_back(std::move(reason));
+  return {OVB_ACTION_RETREAT};
+}
+
+Decision Function::submit(Attempt& attempt, std::span<const std::shared_ptr<const Trace>> side_traces) {
+  reporter_->traced();
+  const Trace& trace = *attempt.trace;
+  if (trace.abandoned) return retreat(attempt, *trace.abandoned);
+  {
+    const std::lock_guard lock(mutex_);
+    const std::vector<Tensor> inputs = input_tensors(trace);
+    Context& known = context(attempt.context);
+    for (Variant& variant : known.variants) {
+      const bool unconfirmed = variant.confirmed && !variant.confirmed->contains(all_sizes(inputs));
+      if (!unconfirmed || !variant.plan->signature().accepts(inputs) || compare_at(variant, trace)) continue;
+      if (variant.confirmed->size() >= kMaxConfirmedShapes) variant.confirmed->clear();
+      variant.confirmed->insert(all_sizes(inputs));
+      return {};
+    }
+    ++known.traces;
+  }
+  if (!attempt.request.sizes.empty()) {
+    if (const std::optional<Decision> decision = generalise(attempt, side_traces)) return *decision;
+  }
+  return match(attempt);
+}
+
+std::optional<Decision> Function::generalise(Attempt& attempt,
+                                             std::span<const std::shared_ptr<const Trace>> side_traces) {
+  const Trace& trace = *attempt.trace;
+  const std::vector<Tensor> inputs = input_tensors(trace);
+  std::vector<std::shared_ptr<const Trace>> samples(side_traces.begin(), side_traces.end());
+  const bool guessed = !attempt.symbolic_host && !attempt.request.declared;
+  {
+    const std::lock_guard lock(mutex_);
+    Context& known = context(attempt.context);
+    if (guessed) {
+      samples = {attempt.trace};
+      for (const Variant& variant : known.pending) samples.push_back(variant.trace);
+      for (const Variant& variant : known.variants) samples.push_back(variant.trace);
+      samples = trace::comparable(samples);
+      if (samples.empty()) return std::nullopt;
+    }
+    known.shapes.generalised(inputs);
+  }
+
+  auto general = trace::general_trace(trace, samples, attempt.request.sizes, attempt.symbolic_host);
+  if (general->abandoned) {
+    // Static plans still serve the calls, so this is worth a mention only to someone who asked for a dynamic one.
+    if (attempt.request.declared) reporter_->placed({{}, {*general->abandoned}});
+    return std::nullopt;
+  }
+  attempt.candidate = {attempt.symbolic_host ? -attempt.ticket : attempt.ticket, std::move(general)};
+  if (guessed) attempt.candidate->confirmed = {{all_sizes(inputs)}};
+  return build(attempt);
+}
+
+Decision Function::match(Attempt& attempt) {
+  const Trace& trace = *attempt.trace;
+  const std::vector<Tensor> inputs = input_tensors(trace);
+  attempt.candidate.reset();
+  attempt.lessons = {};
+  std::optional<Divergence> divergence;
+  bool confirmed = false;
+  bool hopeless = false;
+  {
+    const std::lock_guard lock(mutex_);
+    Context& known = context(attempt.context);
+    const auto agrees = [&](const Variant& variant) {
+      if (is_dynamic(*variant.trace) || !Signature(*variant.trace).accepts(inputs)) return false;
+      const std::optional<Divergence> found = compare_at(variant, trace);
+      if (found && (!divergence || found->kind < divergence->kind)) divergence = found;
+      return !found;
+    };
+    // A plan for this very program exists, so it must have failed a check on values that eager accepts.
+    const bool outgrown = std::ranges::any_of(known.variants, agrees);
+    confirmed = outgrown || std::erase_if(known.pending, agrees) > 0 || known.shapes.wants_static(inputs);
+    if (outgrown) {
+      known.misses += kCostOfDataMiss;
+      divergence = {Divergence::Kind::data,
+                    {.cause = "its values keep failing the checks that OpenVINO needs",
+                     .remedy = "keep integers below 2^24 and floats finite"}};
+    } else if (!confirmed && divergence) {
+      known.misses += divergence->kind == Divergence::Kind::branch ? 1 : kCostOfDataMiss;
+    }
+    hopeless =
+        divergence && (known.misses > kMaxMisses || (!confirmed && divergence->kind == Divergence::Kind::host_state));
+    if (!confirmed) known.pending.push_back({attempt.ticket, attempt.trace});
+    if (known.pending.size() > kMaxPending) known.pending.pop_front();
+  }
+  if (hopeless) return retreat(attempt, divergence->place);
+  if (confirmed) {
+    attempt.candidate = {attempt.ticket, attempt.trace};
+    return build(attempt);
+  }
+  // Whoever turned fallback off wants to hear of a decline on the first call.
+  if (!options_.fallback) raise_if_no_fallback(plan::Regions(trace, options_, plan::Purpose::folded, {}).declined());
+  return {};
+}
+
+Decision Function::build(Attempt& attempt) {
+  Variant& candidate = attempt.candidate.value();
+  const Trace& trace = *candidate.trace;
+  const bool folds = [&] {
+    const std::lock_guard lock(mutex_);
+    return context(attempt.context).weight_changes < kWeightChangesBeforeUnfolding;
+  }();
+  plan::Regions regions(trace, options_, folds ? plan::Purpose::folded : plan::Purpose::unfolded, attempt.lessons);
+  if (!options_.fallback && !regions.declined().empty() && is_dynamic(trace))
+    return reject(attempt, regions.declined()[0]);
+  raise_if_no_fallback(regions.declined());
+  if (!regions.declined().empty()) reporter_->warn(regions.declined().front());
+  if (regions.by_stage().empty() && options_.placement == Placement::fastest) {
+    const std::lock_guard lock(mutex_);
+    Context& known = context(attempt.context);
+    known.eager.emplace_back(trace);
+    if (known.eager.size() > kMaxPending) known.eager.pop_front();
+    known.reason = regions.summary();
+    reporter_->placed(known.reason);
+    return {};
+  }
+
+  Signature signature(trace);
+  for (const trace::Guard& guard : regions.guards()) signature.add_guard(guard.condition);
+  try {
+    plan::Program program = assemble(trace, regions, options_);
+    if (program.has_regions) reporter_->compiled();
+    const bool dense = has_dense_inputs(trace, program);
+    candidate.plan = std::make_shared<plan::Plan>(std::move(program), std::move(signature), reporter_, dense);
+  } catch (const Error& error) {
+    if (error.code() != OVB_CODE_OPENVINO) throw;
+    return reject(attempt, {.cause = error.what(), .remedy = "list the op that it names in disabled_ops"});
+  }
+  const std::lock_guard lock(mutex_);
+  on_trial_ = candidate;
+  return {OVB_ACTION_VERIFY, candidate.ticket};
+}
+
+Decision Function::reject(Attempt& attempt, Fallback reason) {
+  if (!is_dynamic(*attempt.candidate.value().trace)) return retreat(attempt, std::move(reason));
+  reason.cause = "one plan cannot serve sizes that vary: " + reason.cause;
+  if (attempt.request.declared) reporter_->placed({{}, {std::move(reason)}});
+  return match(attempt);
+}
+
+Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure) {
+  if (!attempt.candidate || !attempt.candidate->plan) {
+    throw Error(OVB_CODE_INVALID_ARGUMENT, "Expected a trace whose plan waits to be verified.");
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    on_trial_.reset();
+  }
+  const plan::Lessons learnt = attempt.candidate->plan->trial_lessons();
+  if (failure && learnt.on_host.size() + learnt.unlimited.size() > 0 && attempt.amendments++ < kMaxAmendments) {
+    attempt.lessons.on_host.insert(learnt.on_host.begin(), learnt.on_host.end());
+    attempt.lessons.unlimited.insert(learnt.unlimited.begin(), learnt.unlimited.end());
+    return build(attempt);
+  }
+  const std::vector<trace::Result>& expected = attempt.trace->results;
+  if (!failure && results.size() != expected.size()) failure = "it has other results than eager";
+  for (size_t i = 0; !failure && i < expected.size(); ++i) {
+    if (const auto why = difference(results[i], expected[i].eager))
+      failure = text("result ", i, " is not eager's: ", *why);
+  }
+  if (failure) {
+    return reject(attempt, {.cause = "the compiled program failed its check against eager: " + *failure,
+                            .remedy = "find the op with disabled_ops; the model may be too sensitive to rounding"});
+  }
+  publish(attempt);
+  return {};
+}
+
+void Function::publish(Attempt& attempt) {
+  Variant variant = std::move(attempt.candidate.value());
+  attempt.candidate.reset();
+  variant.plan->publish();
+  reporter_->placed(variant.plan->program().summary);
+
+  const std::lock_guard lock(mutex_);
+  Context& known = context(attempt.context);
+  variant.last_used = clock_;
+  // Static plans are faster, so they are tried first. A newer guess at a dynamic plan replaces the older.
+  const bool dynamic = variant.plan->signature().symbol_count() > 0;
+  if (variant.confirmed)
+    std::erase_if(known.variants, [](const Variant& other) { return other.confirmed.has_value(); });
+  const auto place = std::ranges::find_if(
+      known.variants, [&](const Variant& other) { return !dynamic && other.plan->signature().symbol_count() > 0; });
+  known.variants.insert(place, std::move(variant));
+
+  std::vector<int64_t> ages;
+  for (const auto& [key, each] : contexts_) {
+    for (const Variant& other : each.variants) ages.push_back(other.last_used);
+  }
+  if (ages.size() <= kMaxPlans) return;
+  const int64_t oldest = std::ranges::min(ages);
+  for (auto& [key, each] : contexts_)
+    std::erase_if(each.variants, [&](const Variant& other) { return other.last_used == oldest; });
+}
+
+}  // namespace ovb::function

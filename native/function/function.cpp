@@ -1,0 +1,123 @@
+// Serving calls from what a function already has. attempt.cpp turns traces into plans.
+#include "function/function.h"
+
+#include <algorithm>
+
+#include "runtime/model.h"
+
+namespace ovb::function {
+namespace {
+
+constexpr size_t kMaxContexts = 64;
+// Past this many traces, with too few replays to have paid for them, calls that no plan serves run eagerly.
+constexpr double kMaxTraces = 48;
+constexpr double kWearPerReplay = 0.25;
+constexpr double kWearPerEagerCall = 0.01;
+
+}  // namespace
+
+Function::Function(Options options, std::string module, const Function* parent)
+    : options_(std::move(options)),
+      module_(std::move(module)),
+      reporter_(std::make_shared<plan::Reporter>(parent != nullptr ? parent->reporter_.get() : nullptr)) {
+  if (parent != nullptr) options_.dynamic.clear();  // It speaks of the parent's arguments.
+  if (parent == nullptr && options_.enabled && !runtime::is_forked()) runtime::require_device(options_.device);
+}
+
+Function::Context& Function::context(int64_t key) {
+  if (contexts_.size() >= kMaxContexts && !contexts_.contains(key)) {
+    contexts_.erase(std::ranges::min_element(contexts_, {}, [](const auto& entry) { return entry.second.last_used; }));
+  }
+  Context& found = contexts_[key];
+  found.last_used = ++clock_;
+  return found;
+}
+
+Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t attempt) {
+  // A forked child must not wait for a lock that a thread of its parent held.
+  if (!options_.enabled || runtime::is_forked()) return {OVB_ACTION_EAGER};
+  const std::lock_guard lock(mutex_);
+  Context& known = context(key);
+  if (known.verdict) {
+    raise_if_no_fallback(known.reason.fell_back);
+    reporter_->reused(known.reason);
+    return {*known.verdict};
+  }
+
+  int64_t skipped = 0;
+  for (Variant& variant : known.variants) {
+    const trace::Signature& signature = variant.plan->signature();
+    if (!signature.accepts(inputs)) continue;
+    if (variant.confirmed && !variant.confirmed->contains(all_sizes(inputs))) return {OVB_ACTION_TRACE};
+    if (skipped++ < attempt) continue;
+    const bool may_promote = signature.symbol_count() > 0 && options_.dynamic.empty() && attempt == 0;
+    if (may_promote && known.shapes.is_common(inputs)) return {OVB_ACTION_TRACE};
+
+    const double wear = attempt == 0 ? kWearPerReplay : 0;
+    known.misses = std::max(known.misses - wear, 0.0);
+    known.traces = std::max(known.traces - wear, 0.0);
+    variant.last_used = clock_;
+    return {OVB_ACTION_REPLAY, variant.ticket};
+  }
+  if (std::ranges::any_of(known.eager, [&](const trace::Signature& signature) { return signature.accepts(inputs); })) {
+    reporter_->reused(known.reason);
+    return {OVB_ACTION_EAGER};
+  }
+  if (attempt > 0) {  // The first attempt did not earn its credit.
+    known.misses += kWearPerReplay;
+    known.traces += kWearPerReplay;
+  }
+  if (known.traces < kMaxTraces) return {OVB_ACTION_TRACE};
+  known.traces -= kWearPerEagerCall;
+  fall_back({.cause = "its inputs keep changing in ways that no one plan covers",
+             .remedy = "declare the sizes that vary with `dynamic`, or pad the inputs to a few shapes"});
+  return {OVB_ACTION_EAGER};
+}
+
+std::shared_ptr<const plan::Plan> Function::plan(int64_t ticket) const {
+  const std::lock_guard lock(mutex_);
+  if (on_trial_ && on_trial_->ticket == ticket) return on_trial_->plan;
+  for (const auto& [key, known] : contexts_) {
+    const auto found = std::ranges::find(known.variants, ticket, &Variant::ticket);
+    if (found != known.variants.end()) return found->plan;
+  }
+  return nullptr;
+}
+
+Ints Function::tickets() const {
+  if (runtime::is_forked()) return {};
+  const std::lock_guard lock(mutex_);
+  Ints live;
+  if (on_trial_) live.push_back(on_trial_->ticket);
+  for (const auto& [key, known] : contexts_) {
+    for (const Variant& variant : known.variants) live.push_back(variant.ticket);
+    for (const Variant& variant : known.pending) live.push_back(variant.ticket);
+  }
+  return live;
+}
+
+void Function::drop(int64_t key, bool weights_changed) {
+  if (runtime::is_forked()) return;
+  const std::lock_guard lock(mutex_);
+  const auto found = contexts_.find(key);
+  if (found == contexts_.end()) return;
+  const int changes = found->second.weight_changes + (found->second.variants.empty() ? 0 : 1);
+  contexts_.erase(found);
+  if (weights_changed) context(key).weight_changes = changes;
+}
+
+void Function::raise_if_no_fallback(const std::vector<Fallback>& fallbacks) const {
+  if (options_.fallback || fallbacks.empty()) return;
+  const std::string others =
+      fallbacks.size() > 1 ? text("\n", fallbacks.size() - 1, " more ops cannot be lowered.") : "";
+  throw Error(OVB_CODE_UNSUPPORTED, fallbacks.front().message() + others);
+}
+
+void Function::fall_back(Fallback fallback) const {
+  if (fallback.module.empty()) fallback.module = module_;
+  raise_if_no_fallback({fallback});
+  reporter_->placed({{}, {fallback}});
+  reporter_->warn(fallback);
+}
+
+}  // namespace ovb::function

@@ -1,0 +1,95 @@
+// The traces and plans of one callable, and the policy that decides between replaying, tracing and giving up.
+#pragma once
+
+#include <deque>
+
+#include "function/shapes.h"
+#include "plan/plan.h"
+
+namespace ovb::function {
+
+struct Decision {
+  ovb_action action = OVB_ACTION_DONE;
+  int64_t ticket = 0;
+};
+
+// A plan, and the trace that it was made from.
+struct Variant {
+  int64_t ticket = 0;
+  std::shared_ptr<const trace::Trace> trace;
+  std::shared_ptr<plan::Plan> plan = {};
+  int64_t last_used = 0;
+  // A guess from traces at other sizes serves a size only after a trace at that size has agreed with it.
+  std::optional<std::set<Ints>> confirmed = {};
+};
+
+// One traced call on its way from the recorder to a published plan.
+struct Attempt {
+  int64_t context = 0;
+  int64_t ticket = 0;
+  bool symbolic_host = false;
+  Request request = {};
+  std::shared_ptr<const trace::Trace> trace = {};
+  std::optional<Variant> candidate = {};
+  plan::Lessons lessons = {};
+  int amendments = 0;
+};
+
+class Function {
+ public:
+  Function(Options options, std::string module, const Function* parent);
+
+  const Options& options() const { return options_; }
+  const plan::Reporter& reporter() const { return *reporter_; }
+
+  Decision select(int64_t context, std::span<const Tensor> inputs, int64_t attempt);
+
+  // Nothing while another thread traces. Each attempt that begins must end.
+  std::optional<Attempt> begin(int64_t context, const std::vector<trace::Input>& inputs,
+                               std::span<const Tensor> tensors, bool symbolic_host);
+  Decision submit(Attempt& attempt, std::span<const std::shared_ptr<const trace::Trace>> side_traces);
+  Decision verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure);
+  void end() { tracing_ = false; }
+
+  std::shared_ptr<const plan::Plan> plan(int64_t ticket) const;
+  Ints tickets() const;
+  void drop(int64_t context, bool weights_changed);
+  // Reports it, or throws if fallback is off.
+  void fall_back(Fallback fallback) const;
+
+ private:
+  struct Context {
+    std::vector<Variant> variants;
+    std::deque<trace::Signature> eager;  // Calls with nothing in them that pays on OpenVINO.
+    std::deque<Variant> pending;         // Traces that wait for a second one like them.
+    ShapeHistory shapes;
+    std::optional<ovb_action> verdict;
+    plan::Summary reason;  // For the verdict, or for the eager calls.
+    double misses = 0;     // Paths that were traced in vain. Replays wear it down.
+    double traces = 0;     // Likewise for all traces.
+    int weight_changes = 0;
+    int64_t last_used = 0;
+  };
+
+  Context& context(int64_t key);
+  void raise_if_no_fallback(const std::vector<Fallback>& fallbacks) const;
+  Decision retreat(Attempt& attempt, Fallback reason);
+  Decision match(Attempt& attempt);
+  std::optional<Decision> generalise(Attempt& attempt,
+                                     std::span<const std::shared_ptr<const trace::Trace>> side_traces);
+  Decision build(Attempt& attempt);
+  Decision reject(Attempt& attempt, Fallback reason);
+  void publish(Attempt& attempt);
+
+  Options options_;
+  std::string module_;
+  std::shared_ptr<const plan::Reporter> reporter_;
+  std::atomic<bool> tracing_ = false;
+  mutable std::mutex mutex_;  // Guards what follows, and is never held while compiling.
+  std::map<int64_t, Context> contexts_;
+  std::optional<Variant> on_trial_;
+  int64_t clock_ = 0;
+  int64_t tickets_ = 0;
+};
+
+}  // namespace ovb::function

@@ -1,0 +1,117 @@
+#include "trace/signature.h"
+
+#include <algorithm>
+
+namespace ovb::trace {
+namespace {
+
+int64_t address(const Tensor& tensor) { return reinterpret_cast<intptr_t>(tensor.data); }
+
+bool share_memory(const Tensor& a, const Tensor& b) {
+  const auto end = [](const Tensor& tensor) { return address(tensor) + extent(tensor) * item_size(dtype(tensor)); };
+  return a.data != nullptr && b.data != nullptr && std::max(address(a), address(b)) < std::min(end(a), end(b));
+}
+
+}  // namespace
+
+std::vector<Tensor> input_tensors(const Trace& trace) {
+  std::vector<Tensor> tensors;
+  for (const External& input : trace.inputs()) tensors.push_back(input.tensor);
+  return tensors;
+}
+
+bool writes_to_shared_memory(const Trace& trace) {
+  return std::ranges::any_of(trace.externals, [&](const External& written) {
+    return written.changes && std::ranges::any_of(trace.externals, [&](const External& other) {
+             return !other.literal && other.tensor.storage != written.tensor.storage &&
+                    share_memory(written.tensor, other.tensor);
+           });
+  });
+}
+
+Signature::Signature(const Trace& trace) : uses_offsets_(trace.uses_offsets) {
+  for (const External& input : trace.inputs()) {
+    const Shape& shape = trace.graph[input.value].shape;
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      if (shape[dim].symbol_index() < 0) continue;
+      const auto symbol = static_cast<size_t>(shape[dim].symbol_index());
+      sources_.resize(std::max(sources_.size(), symbol + 1));
+      if (!sources_[symbol]) sources_[symbol] = {inputs_.size(), dim, shape[dim].range()};
+    }
+    inputs_.push_back({input.tensor, shape});
+  }
+  for (const External& external : trace.captured()) {
+    if (!external.literal) captured_.push_back(external.tensor);
+  }
+  for (const Guard& guard : trace.guards) guards_.push_back(guard.condition);
+
+  overlaps_ = overlaps(input_tensors(trace));
+  const bool writes = std::ranges::any_of(trace.externals, &External::changes);
+  const auto is_captured = [&](const Overlap& overlap) { return overlap[1] >= std::ssize(inputs_); };
+  minds_overlaps_ = writes || std::ranges::any_of(overlaps_, is_captured);
+  // Whether reshape() copies depends on the strides, which shows only through a write or through a returned view.
+  minds_gaps_ = !trace.epilogue.empty() ||
+                std::ranges::any_of(trace.graph.nodes, [](const Node& node) { return !node.written_results.empty(); });
+}
+
+std::vector<Signature::Overlap> Signature::overlaps(std::span<const Tensor> inputs) const {
+  std::vector<Overlap> found;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t j = i + 1; j < inputs.size() + captured_.size(); ++j) {
+      const Tensor& other = j < inputs.size() ? inputs[j] : captured_[j - inputs.size()];
+      if (!share_memory(inputs[i], other)) continue;
+      found.push_back({static_cast<int64_t>(i), static_cast<int64_t>(j), address(other) - address(inputs[i]),
+                       other.storage == inputs[i].storage ? 1 : 0});
+    }
+  }
+  return found;
+}
+
+bool Signature::same_layout(const Expected& expected, const Tensor& tensor) const {
+  if (uses_offsets_ && tensor.offset != expected.tensor.offset) return false;
+  bool same = true;
+  for (int64_t dim = 0; same && dim < tensor.rank; ++dim) {
+    same = tensor.sizes[dim] == expected.tensor.sizes[dim] &&
+           (tensor.sizes[dim] <= 1 || tensor.strides[dim] == expected.tensor.strides[dim]);
+  }
+  if (same || sources_.empty()) return same;
+  // At other sizes the strides differ anyway. The order in memory decides the layout of the results.
+  const Tensor ordered = permuted(tensor, memory_order(expected.tensor));
+  if (!is_dense(expected.tensor)) return !minds_gaps_ && std::ranges::is_sorted(memory_order(ordered));
+  return is_row_major(ordered) || (!minds_gaps_ && std::ranges::is_sorted(memory_order(ordered)));
+}
+
+Ints Signature::symbols(std::span<const Tensor> inputs) const {
+  if (inputs.size() != inputs_.size()) {
+    throw Error(OVB_CODE_INVALID_ARGUMENT,
+                text("Expected ", inputs_.size(), " inputs, but found ", inputs.size(), "."));
+  }
+  Ints values;
+  values.reserve(sources_.size());
+  for (const auto& source : sources_) values.push_back(source ? inputs[source->input].sizes[source->dim] : 0);
+  return values;
+}
+
+bool Signature::accepts(std::span<const Tensor> inputs) const {
+  if (inputs.size() != inputs_.size()) return false;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].dtype != inputs_[i].tensor.dtype || inputs[i].rank != inputs_[i].tensor.rank) return false;
+  }
+  const Ints values = symbols(inputs);
+  for (size_t symbol = 0; symbol < values.size(); ++symbol) {
+    const auto value = static_cast<double>(values[symbol]);
+    const auto& source = sources_[symbol];
+    if (source && !Range{value, value}.within(source->range)) return false;
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& shape = inputs_[i].shape;
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      if (shape[dim].evaluate(values) != inputs[i].sizes[dim]) return false;
+    }
+    if (!same_layout(inputs_[i], inputs[i])) return false;
+  }
+  return std::ranges::all_of(guards_, [&](const Size& guard) { return guard.evaluate(values) != 0; }) &&
+         (!minds_overlaps_ || (overlaps(inputs) == overlaps_ && (overlaps_.empty() || sources_.empty())));
+}
+
+}  // namespace ovb::trace
