@@ -1,6 +1,7 @@
 #include "trace/generalise.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "trace/compare.h"
 #include "trace/signature.h"
