@@ -139,7 +139,12 @@ Value Builder::constant(PortType type, Bytes data) {
 
 Value Builder::constant(DType dtype, Shape shape, std::span<const double> values) {
   const Bytes bytes = packed(dtype, values);
-  return constant({dtype, std::move(shape), range_of(dtype, bytes)}, bytes);
+  Range range = range_of(dtype, bytes);
+  if (dtype == DType::f32 && !values.empty() && range.high < kInfinity) {
+    const auto [low, high] = std::ranges::minmax(bytes.as<float>());  // The sign matters: x * x + eps is not zero.
+    range = {low, high};
+  }
+  return constant({dtype, std::move(shape), range}, bytes);
 }
 
 Value Builder::scalar(DType dtype, double value) { return constant(dtype, {}, std::span(&value, 1)); }
