@@ -1,0 +1,53 @@
+"""Writes docs/operators.md from a run, by filling in page.md."""
+
+import shlex
+import textwrap
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from conformance import suite
+from conformance.outcome import Status
+
+
+def render(outcomes, arguments):
+    float32 = [outcome for outcome in outcomes if outcome.dtype == "float32"]
+    return (
+        Path(__file__)
+        .with_suffix(".md")
+        .read_text()
+        .format(
+            arguments=shlex.join(arguments),
+            op_counts=counts("OpInfo", [outcome for outcome in outcomes if not outcome.is_module]),
+            module_counts=counts("ModuleInfo", [outcome for outcome in outcomes if outcome.is_module]),
+            declines=declines(float32),
+            entries=listing(outcome.name for outcome in float32 if outcome.status is Status.OPENVINO),
+            ops=listing({op.removeprefix("aten::") for outcome in outcomes for op in outcome.ops}),
+        )
+    )
+
+
+def table(header, rows):
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def counts(title, outcomes):
+    rows = []
+    for dtype in dict.fromkeys(outcome.dtype for outcome in outcomes):
+        own = [outcome for outcome in outcomes if outcome.dtype == dtype]
+        statuses = Counter(outcome.status for outcome in own)
+        rows.append([f"`{dtype}`", len(own), sum(o.samples for o in own), *(statuses[status] for status in Status)])
+    return table([title, "entries", "samples", *(status.value for status in Status)], rows)
+
+
+def declines(outcomes):
+    by_reason = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.status is Status.DECLINED:
+            by_reason[suite.expected_decline(outcome.name) or "Not expected"].append(f"`{outcome.name}`")
+    return table(
+        ["Why", "Entries"], [[reason, ", ".join(sorted(names))] for reason, names in sorted(by_reason.items())]
+    )
+
+
+def listing(names):
+    return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 120, break_on_hyphens=False)
