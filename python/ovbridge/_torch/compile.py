@@ -1,0 +1,81 @@
+"""`ovbridge.compile`, and the stand-in that it returns for a module."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch.nn import Module
+
+from ovbridge._errors import InvalidArgumentError
+from ovbridge._options import to_json
+from ovbridge._torch.function import Function
+from ovbridge._torch.retreat import call_with_hooks
+
+
+def compile(model: Callable[..., Any], /, **options: Any) -> Any:
+    """Make a module or a function run on OpenVINO. Its first calls run in PyTorch and are traced.
+
+    What is returned stands in for `model`. For a module it has the same class, attributes and state, and its methods
+    reach the compiled `forward`. `model` itself stays eager. `report()` tells what ran where.
+
+    Raises:
+        ovbridge.InvalidArgumentError: `model` is not callable, or an option is unknown or has a wrong value.
+    """
+    if not callable(model) or isinstance(model, type):
+        found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise InvalidArgumentError(f"Expected a torch.nn.Module or a function to compile, but found {found}.")
+    model = original(model)
+    function = Function(model, to_json(options))
+    return _stand_in(model, function, options) if isinstance(model, Module) else _wrap(model, function)
+
+
+def original(model: Any) -> Any:
+    """The module or function that `model` was compiled from, or `model` itself."""
+    function = model._ovbridge_function if isinstance(model, _StandIn) else getattr(model, "_ovbridge_function", None)
+    return function.target if isinstance(function, Function) else model
+
+
+def _wrap(eager: Callable[..., Any], function: Function) -> Callable[..., Any]:
+    call = function.call
+
+    @functools.wraps(eager, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        return call(args, kwargs)
+
+    vars(compiled).update(report=function.report, _ovbridge_function=function)
+    return compiled
+
+
+class _StandIn:
+    """Comes before the model's class among the bases of its stand-in."""
+
+    __slots__ = ()
+    _ovbridge_function: Function
+    _ovbridge_options: dict[str, Any]
+
+    def __init_subclass__(cls) -> None:
+        """Keep the model's class from registering the stand-in as a new subclass."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return type(self._ovbridge_function.target)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return functools.partial(compile, **self._ovbridge_options), (self._ovbridge_function.target,)
+
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_with_hooks(self._ovbridge_function.target, self.forward, args, kwargs)  # type: ignore[attr-defined]
+
+
+def _stand_in(model: Module, function: Function, options: dict[str, Any]) -> Module:
+    """An instance of a new subclass that shares the model's `__dict__`, and keeps what is its own in slots."""
+    cls = type(model)
+    own = {"forward": _wrap(model.forward, function), "_ovbridge_function": function, "_ovbridge_options": options}
+    if not hasattr(model, "report"):
+        own["report"] = function.report
+    namespace = {"__slots__": tuple(own), "_ovbridge_stand_in": True, "__qualname__": cls.__qualname__}
+    namespace |= {"__module__": cls.__module__, "__doc__": cls.__doc__}
+    stand_in: Module = object.__new__(type.__new__(type(cls), cls.__name__, (_StandIn, cls), namespace))
+    for name, value in {**own, "__dict__": vars(model)}.items():
+        object.__setattr__(stand_in, name, value)
+    return stand_in

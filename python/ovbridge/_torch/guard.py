@@ -1,0 +1,183 @@
+"""Answers "has anything changed?" for thousands of objects in microseconds.
+
+Every watch can answer exactly, in about a microsecond. To skip that, a watch also names machine words that move
+whenever its object changes, such as a dict's version or a tensor's strides, and the guard reads all of them in one
+gather. The words only ever save time: where the self-test does not find the expected layouts, every watch is asked.
+"""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Protocol
+
+import numpy
+import torch
+from torch import Tensor
+
+# Addresses of words: those in objects that the watch keeps alive, then those that are only valid while these hold.
+type Words = tuple[Sequence[int], Sequence[int]]
+
+_WORD = 8
+_MAX_POLLED = 24
+_MANAGED_DICT = 1 << 4
+_INLINE_RANK = 5
+
+
+class Watch(Protocol):
+    def unchanged(self) -> bool: ...
+
+    def words(self) -> Words | None:
+        """None if the watch must be asked every time."""
+
+
+def _read(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value
+
+
+def dict_words(items: object) -> Words:
+    return (id(items) + 3 * _WORD,), ()
+
+
+def attribute_words(owner: object, attributes: object) -> Words:
+    """The class of an object, the address of its dict where the interpreter manages it, and the dict's version."""
+    pointer = (id(owner) - 3 * _WORD,) if type(owner).__flags__ & _MANAGED_DICT else ()
+    return (id(owner) + _WORD, *pointer, id(attributes) + 3 * _WORD), ()
+
+
+def list_words(items: list[Any]) -> Words:
+    first = _read(id(items) + 3 * _WORD)
+    return (id(items) + 2 * _WORD, id(items) + 3 * _WORD), range(first, first + list.__len__(items) * _WORD, _WORD)
+
+
+def cell_words(cell: object) -> Words:
+    return (id(cell) + 2 * _WORD,), ()
+
+
+def tensor_words(tensor: Tensor) -> Words | None:
+    """The address of the TensorImpl, and in it the storage, rank, sizes, strides, offset and type."""
+    if (rank := tensor.ndim) > _INLINE_RANK:
+        return None
+    fields = (2, 8, *range(9, 9 + rank), *range(14, 14 + rank), 19, 21)
+    start = tensor._cdata
+    return (id(tensor) + 2 * _WORD,), [start + field * _WORD for field in fields]
+
+
+def storage_words(storage: torch.UntypedStorage) -> Words:
+    """The address of the data, and its deleter, which is what marks it as copy-on-write."""
+    return (storage._cdata + 2 * _WORD, storage._cdata + 3 * _WORD), ()
+
+
+@cache
+def _gather() -> Callable[[Any], Any]:
+    """Reads the words at an array of indices, as `_indices` makes them."""
+    memory = (ctypes.c_uint64 * (1 << 56)).from_address(_WORD)
+    return numpy.frombuffer(memory, numpy.uint64).take
+
+
+def _indices(addresses: list[int]) -> Any:
+    return numpy.array(addresses, numpy.int64) // _WORD - 1
+
+
+class _Reading:
+    """The words of some watches, as they were at one moment."""
+
+    def __init__(self, all_words: Sequence[Words]) -> None:
+        self._gather = _gather()
+        self._counts = [len(near) for near, _ in all_words]
+        self._near = _indices([address for near, _ in all_words for address in near])
+        self._far = _indices([address for _, far in all_words for address in far])
+        self._near_values = self._gather(self._near).tobytes()
+        self._far_values = self._gather(self._far).tobytes()
+
+    def holds(self) -> bool:
+        gather = self._gather
+        return bool(
+            gather(self._near).tobytes() == self._near_values and gather(self._far).tobytes() == self._far_values
+        )
+
+    def moved(self) -> set[int]:
+        """The positions of the watches whose first group of words has moved."""
+        differs = self._gather(self._near) != numpy.frombuffer(self._near_values, numpy.uint64)
+        return set(numpy.repeat(range(len(self._counts)), self._counts)[differs].tolist())
+
+
+def _notices(words: Words | None, change: Callable[[], object]) -> bool:
+    reading = _Reading([words or ((), ())])
+    held = reading.holds()
+    change()
+    return held and not reading.holds()
+
+
+@cache
+def words_are_reliable() -> bool:
+    """Whether this Python and this PyTorch lay their objects out as the functions above assume."""
+    if sys.implementation.name != "cpython" or sys.version_info[:2] != (3, 12) or sys.maxsize < 1 << 62:
+        return False
+    with torch.inference_mode(False):
+        base = torch.zeros(4, 4)
+        tensor, owner, items, cell = base[:3, :3], torch.nn.Identity(), [0], (lambda: base).__closure__
+        if cell is None or _read(id(tensor) + 2 * _WORD) != tensor._cdata:
+            return False
+        views: list[Callable[[Tensor], Tensor]] = [
+            lambda t: t.t(),
+            lambda t: t[:2],
+            lambda t: t.as_strided(t.shape, t.stride(), 1),
+            lambda t: t.view(torch.int32),
+            lambda t: t.clone(),
+            lambda t: torch.empty_like(t),
+        ]
+
+        def swaps(view: Callable[[Tensor], Tensor]) -> bool:
+            return _notices(tensor_words(tensor), lambda: setattr(tensor, "data", view(tensor)))
+
+        return (
+            all(map(swaps, views))
+            and _notices(storage_words(base.untyped_storage()), lambda: torch._lazy_clone(base))
+            and _notices(storage_words(base.untyped_storage()), base.zero_)
+            and _notices(dict_words(vars(owner)), owner.eval)
+            and _notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__dict__", dict(vars(owner))))
+            and _notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__class__", torch.nn.Tanh))
+            and _notices(list_words(items), lambda: items.__setitem__(0, 1))
+            and _notices(cell_words(cell[0]), lambda: setattr(cell[0], "cell_contents", None))
+        )
+
+
+class Guard:
+    """A set of watches that are checked together."""
+
+    def __init__(self) -> None:
+        self._watches: list[Watch] = []
+        self._noisy: set[Watch] = set()
+        # One attribute, so that other threads see a consistent state: the reading, its watches, and the others.
+        self._state: tuple[_Reading | None, list[Watch], list[Watch]] = (None, [], [])
+
+    def reset(self, watches: Sequence[Watch]) -> None:
+        self._watches = list(watches)
+        self._state = (None, [], [])
+
+    def holds(self) -> bool:
+        reading, _, polled = self._state
+        if reading is None or not reading.holds():
+            return self._ask_all()
+        return not polled or all(watch.unchanged() for watch in polled)
+
+    def _ask_all(self) -> bool:
+        watches, (previous, read, _) = self._watches, self._state
+        moved = [read[position] for position in previous.moved()] if previous else []
+        if not all(watch.unchanged() for watch in (*moved, *watches)):
+            return False
+        if not words_are_reliable():
+            return True
+        # A script's globals move all the time, without any change to the few that the model uses.
+        if len(moved) + len(self._noisy) <= _MAX_POLLED:
+            self._noisy.update(moved)
+        words = {watch: None if watch in self._noisy else watch.words() for watch in watches}
+        reading = _Reading([found for found in words.values() if found])
+        # Another thread may have changed something between the question and the reading.
+        if threading.active_count() > 1 and not all(watch.unchanged() for watch in watches):
+            return False
+        if watches is self._watches:
+            self._state = (reading, [w for w in watches if words[w]], [w for w in watches if not words[w]])
+        return True

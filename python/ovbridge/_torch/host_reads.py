@@ -1,0 +1,101 @@
+"""Catches the uses of a tensor that never reach the dispatcher."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ovbridge._torch.ops import is_whole_recurrent
+from ovbridge._torch.recorder import Recorder
+from ovbridge._torch.tensors import tensors_in, torch_c
+
+_MEMORY = ("the model's code reaches into a tensor's memory", "compute with PyTorch ops")
+_GRADIENTS = ("the model's code works with gradients itself", "do that outside the compiled call")
+_REFUSED = {
+    **dict.fromkeys(("numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "storage"), _MEMORY),
+    **dict.fromkeys(("__reduce_ex__", "__deepcopy__", "share_memory_", "apply_", "map_", "map2_"), _MEMORY),
+    **dict.fromkeys(("backward", "grad", "register_hook", "retain_grad"), _GRADIENTS),
+    "__repr__": ("the model's code formats a tensor's values", "remove the printing"),
+    "data=": ("the model's code rebinds a tensor's data", "use copy_()"),
+    "grad=": _GRADIENTS,
+}
+# These call `item()`, which the dispatcher sees unless a constructor such as `torch.Tensor([x])` has switched it off.
+_CONVERSIONS = frozenset({"__float__", "__int__", "__index__", "__bool__", "__complex__"})
+_CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
+_INDEXING = frozenset({"__getitem__", "__setitem__"})
+# Composite ops that read an argument's values themselves: its position and its keyword.
+_READ_ARGUMENTS = {
+    "tolist": (0, "self"),
+    "tensor_split": (1, "tensor_indices_or_sections"),
+    "tensordot": (2, "dims"),
+    "_pad_packed_sequence": (1, "batch_sizes"),
+    "_pack_padded_sequence": (1, "lengths"),
+    **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), (1, "batch_sizes")),
+}
+
+
+def _name_of(function: Any) -> str:
+    """The name of a function or of a property. That of a property that is being set ends in `=`."""
+    name: str = getattr(function, "__name__", "")
+    if name in ("__get__", "__set__"):
+        return getattr(function.__self__, "__name__", "") + ("=" if name == "__set__" else "")
+    return name.partition(".")[0]
+
+
+class HostReads:
+    """A torch function mode that tells a recorder what it would otherwise take for constants."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.asked_about_gradients: dict[int, Tensor] = {}  # Tensors of the model whose `requires_grad` was read.
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        torch_c._push_on_torch_function_stack(self)
+        try:
+            yield
+        finally:
+            torch_c._pop_torch_function_stack()
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        recorder = self._recorder
+        if recorder.problem or recorder.busy:
+            return function(*args, **kwargs)
+        name = _name_of(function)
+        if name in _REFUSED:
+            recorder.give_up(name.rstrip("="), *_REFUSED[name])
+        elif name == "requires_grad" and id(args[0]) in recorder.snapshot.objects:
+            self.asked_about_gradients[id(args[0])] = args[0]
+        for tensor in self._read_by(name, args, kwargs):
+            recorder.read(name, tensor)
+        if is_whole_recurrent(f"aten::{name}", args):
+            with torch_c._AutoDispatchBelowAutograd():  # Where composites arrive whole.
+                return function(*args, **kwargs)
+        ops_before = recorder.op_count
+        result = function(*args, **kwargs)
+        if name in _CONVERSIONS and recorder.op_count == ops_before:
+            recorder.read(name, args[0])
+        return result
+
+    @staticmethod
+    def _read_by(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+        if name in _CONSTRUCTORS:
+            return tensors_in([data for data in (*args, *kwargs.values()) if isinstance(data, (list, tuple))])
+        if name in _INDEXING:
+            # A list inside an index becomes a tensor, as it would in `torch.tensor`.
+            parts = args[1] if isinstance(args[1], (tuple, list)) else ()
+            return tensors_in([part for part in parts if isinstance(part, (list, tuple))])
+        if name in _READ_ARGUMENTS:
+            position, keyword = _READ_ARGUMENTS[name]
+            value = args[position] if position < len(args) else kwargs.get(keyword)
+            return [value] if isinstance(value, Tensor) and (name == "tolist" or value.dtype == torch.int64) else []
+        return []

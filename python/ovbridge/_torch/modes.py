@@ -1,0 +1,56 @@
+"""The thread's PyTorch modes, which decide what a call computes as much as its arguments do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+
+from ovbridge._torch.tensors import torch_c
+
+_dispatch_modes = torch_c._len_torch_dispatch_stack
+_has_function_mode = torch_c._is_torch_function_mode_enabled
+_is_jit_tracing = torch_c._is_tracing
+_is_in_transform = torch_c._are_functorch_transforms_active
+
+
+class Modes(NamedTuple):
+    grad: bool
+    inference: bool
+    autocast: torch.dtype | None
+    default_dtype: torch.dtype
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Bring the grad and autocast modes back."""
+        autocast = torch.autocast("cpu", self.autocast, enabled=self.autocast is not None, cache_enabled=False)
+        with torch.set_grad_enabled(self.grad), autocast:
+            yield
+
+
+def current_modes() -> tuple[bool, bool, torch.dtype | None, torch.dtype]:
+    """The fields of Modes, as a plain tuple since every call makes one."""
+    autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast, torch.get_default_dtype()
+
+
+def is_observed() -> bool:
+    """Whether something, such as another tracer, expects to see the ops or the modules run."""
+    return bool(
+        _dispatch_modes()
+        or _has_function_mode()
+        or _is_jit_tracing()
+        or _is_in_transform()
+        or forward_ad._current_level >= 0
+        or _global_forward_hooks
+        or _global_forward_pre_hooks
+    )
+
+
+@contextmanager
+def plain_ops() -> Iterator[None]:
+    """Run ops as a trace saw them: below autograd and autocast."""
+    with torch.no_grad(), torch_c._DisableAutocast():
+        yield

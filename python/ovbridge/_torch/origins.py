@@ -1,0 +1,35 @@
+"""Tells the model's code, which tracing watches, from PyTorch, NumPy and the standard library, which it trusts."""
+
+import os
+import sys
+import sysconfig
+from functools import lru_cache
+
+import numpy
+import torch
+
+_PACKAGES = frozenset({"torch", "numpy", "ovbridge", "typing_extensions", *sys.stdlib_module_names})
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+LIBRARY_FOLDERS = tuple(
+    os.path.join(os.path.dirname(file), "") for file in (torch.__file__, numpy.__file__, os.path.dirname(__file__))
+)
+
+
+def package_of(thing: object) -> str:
+    """The top-level package that defines a class or a function."""
+    return str(getattr(thing, "__module__", None)).partition(".")[0]
+
+
+def is_library_name(module_name: str) -> bool:
+    return module_name.partition(".")[0] in _PACKAGES
+
+
+def is_library_class(cls: type) -> bool:
+    return package_of(cls) in _PACKAGES
+
+
+@lru_cache(maxsize=4096)
+def is_library_file(file: str) -> bool:
+    if file.startswith(LIBRARY_FOLDERS) or file.startswith("<frozen ") or file.endswith("typing_extensions.py"):
+        return True
+    return file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file

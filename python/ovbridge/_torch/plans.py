@@ -1,0 +1,126 @@
+"""Steps through the plans that the core makes."""
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ovbridge._native import ffi, lib, raise_if_set, take_json
+from ovbridge._torch.calls import Outcome, Tag
+from ovbridge._torch.modes import plain_ops
+from ovbridge._torch.ops import decode, find_overload, op_of
+from ovbridge._torch.tensors import DTYPES, address, describe, tensors_in
+
+type CustomResults = Mapping[int, tuple[list[Tensor], list[Tensor]]]
+
+_ADDRESSES = ffi.typeof("void*[]")
+
+
+class Plan:
+    """A plan of the core, and the values in it that only the host understands."""
+
+    def __init__(self, handle: Any, host_values: Mapping[str, object]) -> None:
+        self.handle = ffi.gc(handle, lib.ovb_plan_free)
+        out = ffi.new("char**")
+        raise_if_set(lib.ovb_plan_json(self.handle, out))
+        self.document: dict[str, Any] = take_json(out)
+        self.host_values = host_values
+        steps, commit = self.document["steps"], self.document["commit"]
+        for index, step in enumerate(steps):
+            step["index"] = index
+            if step["kind"] == "op":
+                step["call"] = find_overload(step["op"], step["overload"])
+        self.before_commit, self.after_commit = steps[:commit], steps[commit:]
+        self.is_random: bool = self.document["random"]
+
+
+class Run:
+    """The state of one call of a plan."""
+
+    def __init__(self, plan: Plan, externals: Sequence[Tensor], input_count: int) -> None:
+        self._plan = plan
+        self._slots: list[Any] = [*externals, *[None] * (plan.document["slot_count"] - len(externals))]
+        self._sizes = ffi.new("int64_t[]", plan.document["size_count"] + 1)
+        if plan.document["size_count"]:
+            raise_if_set(lib.ovb_plan_sizes(plan.handle, describe(externals[:input_count]), input_count, self._sizes))
+
+    def compute(self, custom_results: CustomResults | None = None) -> None:
+        """Run the steps that change nothing. Custom ops with an entry in `custom_results` are not run again."""
+        self._run(self._plan.before_commit, custom_results or {})
+
+    def commit(self) -> None:
+        self._run(self._plan.after_commit, {})
+
+    def tensors(self, key: str) -> list[Tensor]:
+        """The tensors in the slots that the plan lists under `key`."""
+        return [self._slots[slot] for slot in self._plan.document[key]]
+
+    def sizes(self) -> list[int]:
+        """The symbolic integers in the result."""
+        return self._decode(self._plan.document["sizes"])  # type: ignore[no-any-return]
+
+    def _decode(self, value: Any) -> Any:
+        return decode(value, self._slots, self._sizes, self._plan.host_values)
+
+    def _run(self, steps: Sequence[dict[str, Any]], custom_results: CustomResults) -> None:
+        if not steps:
+            return
+        with plain_ops():
+            for step in steps:
+                if step["kind"] == "core":
+                    self._run_core(step)
+                else:
+                    self._run_op(step, custom_results)
+                for slot in step.get("release", ()):
+                    self._slots[slot] = None
+
+    def _run_core(self, step: dict[str, Any]) -> None:
+        tensors = [self._slots[slot] for slot in step["inputs"]]
+        for output in step["outputs"]:
+            sizes, strides = self._decode(output["sizes"]), self._decode(output["strides"])
+            tensors.append(torch.empty_strided(sizes, strides, dtype=DTYPES[output["dtype"]]))
+            self._slots[output["slot"]] = tensors[-1]
+        raise_if_set(lib.ovb_plan_step(self._plan.handle, step["index"], self._sizes, describe(tensors), len(tensors)))
+
+    def _run_op(self, step: dict[str, Any], custom_results: CustomResults) -> None:
+        arguments = {name: self._decode(value) for name, value in step["args"].items()}
+        if step["source"] in custom_results and op_of(step["call"]).is_custom:
+            returned, written = custom_results[step["source"]]
+            results = [tensor.clone() for tensor in returned]
+            targets = tensors_in([arguments[name] for name in op_of(step["call"]).writes(arguments)])
+            for target, values in zip(targets, written, strict=True):
+                target.copy_(values)
+        else:
+            results = tensors_in(step["call"](**arguments))
+        for slot, tensor in zip(step["results"], results, strict=True):
+            self._slots[slot] = tensor
+
+
+def direct_call(
+    plan: Plan, captured: Sequence[Tensor], input_count: int, outcome: Outcome
+) -> Callable[[Sequence[Tensor]], Any]:
+    """The fastest way to run a direct plan on inputs like those of the trace. It returns None if a check fails."""
+    (step,) = plan.document["steps"]
+    makers = [
+        partial(torch.empty_strided, tuple(output["sizes"]), tuple(output["strides"]), dtype=DTYPES[output["dtype"]])
+        for output in step["outputs"]
+    ]
+    made = [output["slot"] for output in step["outputs"]]
+    order = [made.index(slot) for slot in plan.document["outputs"]]
+    sources, handle, run = step["inputs"], plan.handle, lib.ovb_plan_run
+    pack = struct.Struct(f"{len(sources) + len(makers)}P").pack
+    from_buffer, data_ptr = ffi.from_buffer, Tensor.data_ptr
+
+    def call(inputs: Sequence[Tensor]) -> Any:
+        outputs = [make() for make in makers]
+        addresses = [data_ptr(inputs[i]) if i < input_count else address(captured[i - input_count]) for i in sources]
+        if error := run(handle, from_buffer(_ADDRESSES, pack(*addresses, *map(data_ptr, outputs)))):
+            lib.ovb_error_free(error)
+            return None
+        return outputs[order[0]] if is_one_tensor else outcome.build([*inputs, *[outputs[i] for i in order]])
+
+    is_one_tensor = outcome.result == (Tag.TENSOR, input_count)
+    return call

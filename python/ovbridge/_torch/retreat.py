@@ -1,0 +1,90 @@
+"""Runs a module's own code with its children compiled in its place.
+
+The code sees the original objects throughout, so `type(child)`, identity and hooks behave as they do in eager. For as
+long as any thread is in such a call, `Module._call_impl` is replaced by a function that diverts that thread's calls.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch.nn import Module
+from torch.nn.modules import module as module_internals
+
+type Forward = Callable[..., Any]
+type FindForward = Callable[[Module], Forward | None]
+
+_call_impl: Callable[..., Any] = Module._call_impl
+_finders: dict[int, FindForward | None] = {}  # By thread.
+_lock = threading.RLock()
+
+
+class _WithForward:
+    """What `Module._call_impl` needs to run a module's hooks around another forward. The hooks get the module."""
+
+    def __init__(self, module: Module, forward: Forward) -> None:
+        self._module, self.forward = module, forward
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._module, name)
+        if name in ("_forward_hooks", "_forward_pre_hooks"):
+            return {key: lambda _, *rest, hook=hook: hook(self._module, *rest) for key, hook in value.items()}
+        return value
+
+
+def call_with_hooks(module: Module, forward: Forward, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a module with `forward` in place of its own."""
+    if module._backward_hooks or module._backward_pre_hooks or module_internals._has_any_global_hook():  # type: ignore[no-untyped-call]
+        return _call_impl(module, *args, **kwargs)
+    if module._forward_hooks or module._forward_pre_hooks:
+        return _call_impl(_WithForward(module, forward), *args, **kwargs)
+    return forward(*args, **kwargs)
+
+
+def _diverted_call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+    find = _finders.get(thread := threading.get_ident())
+    if find is None or (forward := find(module)) is None:
+        return _call_impl(module, *args, **kwargs)
+    _finders[thread] = None
+    try:
+        return call_with_hooks(module, forward, args, kwargs)
+    finally:
+        _finders[thread] = find
+
+
+@contextmanager
+def diverting(find: FindForward) -> Iterator[None]:
+    """Have this thread's calls of modules run what `find` gives for each, if it gives anything."""
+    global _call_impl
+    thread = threading.get_ident()
+    with _lock:
+        nested, outer = thread in _finders, _finders.get(thread)
+        if not _finders:
+            _call_impl = Module._call_impl
+            Module._call_impl = _diverted_call  # type: ignore[method-assign, assignment]
+        _finders[thread] = find
+    try:
+        yield
+    finally:
+        with _lock:
+            _finders[thread] = outer
+            if not nested:
+                _leave(thread)
+
+
+def _leave(thread: int) -> None:
+    del _finders[thread]
+    if not _finders:
+        Module._call_impl = _call_impl  # type: ignore[method-assign]
+
+
+def _forget_other_threads() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for thread in _finders.keys() - {threading.get_ident()}:
+        _leave(thread)
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)

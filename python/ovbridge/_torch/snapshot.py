@@ -1,0 +1,388 @@
+"""The state that a call can reach without its arguments: modules, closures, globals and class attributes."""
+
+import contextlib
+import contextvars
+import dis
+import functools
+import gc
+import logging
+import os
+import types
+import weakref
+from collections import deque
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from ovbridge._torch import guard, stores
+from ovbridge._torch.calls import Call
+from ovbridge._torch.origins import is_library_class, is_library_file, is_library_name, package_of
+from ovbridge._torch.stores import MISSING, Contents, Nature, Slot, Store, layout_of, same, same_contents
+from ovbridge._torch.tensors import geometry, oddity, placement, storage_id
+
+MAX_NODES = 200_000
+
+# The registries of a module, whose names are no part of a path, and what no forward call reads.
+_REGISTRIES = frozenset({"_parameters", "_buffers", "_modules"})
+_BOOKKEEPING = frozenset(vars(Module())) - _REGISTRIES - {"training", "_forward_hooks", "_forward_pre_hooks"}
+
+
+class Place(NamedTuple):
+    """Where an object was found."""
+
+    path: str
+    module: str  # The path of the nearest module that holds it.
+    name: str  # The nearest attribute or variable, which code must mention to reach it.
+
+    def inside(self, key: object) -> "Place":
+        if not isinstance(key, (str, int)) or key in _REGISTRIES:
+            return self
+        return Place(f"{self.path}.{key}" if self.path else str(key), self.module, self.name)
+
+
+_ROOT = Place("", "", "")
+
+
+class Change(NamedTuple):
+    slot: Slot
+    old: object
+    new: object
+    rebinding: bool  # Whether only this entry was rebound, so that it could become a variable.
+
+
+class _Node:
+    """Watches one store of one object. With `names`, it watches only those entries."""
+
+    __slots__ = ("cls", "contents", "names", "owner", "place", "store", "variables")
+
+    def __init__(self, owner: object, store: Store, place: Place, names: list[str] | None = None) -> None:
+        self.owner, self.cls, self.store, self.place, self.names = owner, type(owner), store, place, names
+        self.variables: set[object] = set()
+        self.contents = self._read()
+
+    def _read(self) -> Contents:
+        if self.names is None:
+            contents = self.store.read(self.owner)
+        else:
+            backing = self.store.backing(self.owner) or {}
+            contents = {name: backing.get(name, MISSING) for name in self.names}
+        for key in self.variables:
+            contents.pop(key, None)
+        return contents
+
+    def unchanged(self) -> bool:
+        return type(self.owner) is self.cls and same_contents(self.contents, self._read())
+
+    def words(self) -> guard.Words | None:
+        if self.variables:
+            return None
+        if self.store is stores.ELEMENTS and isinstance(self.owner, list):
+            return guard.list_words(self.owner)
+        if self.store is stores.CELL:
+            return guard.cell_words(self.owner)
+        backing = self.store.backing(self.owner)
+        if backing is None:
+            return None
+        if self.store is stores.ATTRIBUTES:
+            return guard.attribute_words(self.owner, backing)
+        return guard.dict_words(backing)
+
+    def changes(self) -> Iterator[Change]:
+        if self.unchanged():
+            return
+        old, new = self.contents, self._read()
+        keys = [key for key in old | new if not same(old.get(key, MISSING), new.get(key, MISSING))]
+        resized = len(old) != len(new) and self.store is not stores.ATTRIBUTES
+        if resized or not keys or not self.store.keyed:
+            yield Change(Slot(self.owner, self.store, MISSING, *self.place[:2]), self.owner, self.owner, False)
+            return
+        for key in keys:
+            place = self.place if self.store is stores.CELL else self.place.inside(key)
+            yield Change(Slot(self.owner, self.store, key, *place[:2]), old.get(key), new.get(key), True)
+
+    def write(self, contents: Contents) -> None:
+        now = self._read()
+        for key in reversed(now | contents):
+            if key not in contents:
+                self.store.put(self.owner, key, MISSING)
+        for key, value in contents.items():
+            if not same(now.get(key, MISSING), value) and self.store.keyed:
+                self.store.put(self.owner, key, value)
+        if not self.store.keyed:
+            self.store.fill(self.owner, contents)
+
+
+class _TensorNode:
+    """Watches what code can learn about a tensor without reading it."""
+
+    __slots__ = ("geometry", "place", "tensor")
+
+    def __init__(self, tensor: Tensor, place: Place) -> None:
+        self.tensor, self.place, self.geometry = tensor, place, geometry(tensor)
+
+    def unchanged(self) -> bool:
+        return not oddity(self.tensor) and geometry(self.tensor) == self.geometry
+
+    def words(self) -> guard.Words | None:
+        return guard.tensor_words(self.tensor)
+
+    def changes(self) -> Iterator[Change]:
+        if not self.unchanged():
+            slot = Slot(self.tensor, stores.ATTRIBUTES, MISSING, *self.place[:2])
+            yield Change(slot, self.tensor, self.tensor, False)
+
+
+@functools.lru_cache(maxsize=4096)
+def _globals_used_by(code: types.CodeType) -> frozenset[str]:
+    instructions = dis.get_instructions(code)
+    return frozenset(each.argval for each in instructions if "GLOBAL" in each.opname or each.opname == "LOAD_NAME")
+
+
+class Snapshot:
+    """What a function and some other objects hold, by identity. It grows as a trace shows which code runs.
+
+    The entries in `variables` are left out, since each call passes their values as it does its arguments.
+    """
+
+    def __init__(self, roots: Sequence[object], variables: Sequence[Slot] = ()) -> None:
+        self.nodes: list[_Node | _TensorNode] = []
+        self.objects: dict[int, object] = {}  # All that was reached, by id.
+        self.tensors: list[Tensor] = []  # The plain ones.
+        self.modules: dict[int, tuple[Module, str]] = {}  # With their paths, by id.
+        self._variables: dict[tuple[int, Store], list[object]] = {}
+        for variable in variables:
+            self._variables.setdefault((id(variable.owner), variable.store), []).append(variable.key)
+        self._unwatched: dict[str, Place] = {}  # What is too large or too opaque to compare, by name.
+        self._functions: dict[types.CodeType, list[types.FunctionType]] = {}  # Those whose code has not run yet.
+        self._namespaces: dict[int, _Node] = {}
+        self._python_modules: list[types.ModuleType] = []
+        self._codes: set[int] = set()
+        self._names: set[str] = {"forward"}  # All that the code that ran mentions.
+        self._storages: dict[int, int] = {}
+        self._queue: deque[tuple[object, Place]] = deque()
+        for root in roots:
+            self.add(root)
+        self._add_namespace(vars(torch.nn.functional), _ROOT, list(vars(torch.nn.functional)), follow=False)
+
+    def add(self, root: object, name: str = "") -> None:
+        """Take in an object and all that it holds."""
+        self._queue.append((root, Place(name, "", name)))
+        self._drain()
+
+    def add_code(self, code: types.CodeType, namespace: Contents) -> None:
+        """Take in what a function can reach, just before it runs."""
+        if id(code) not in self._codes:
+            self._codes.add(id(code))
+            self.objects[id(code)] = code
+            self._names.update(code.co_names, code.co_freevars, (c for c in code.co_consts if isinstance(c, str)))
+            if not namespace.keys().isdisjoint(code.co_names):
+                self._add_namespace(namespace, _ROOT, _globals_used_by(code))
+            for module in self._python_modules:
+                self._add_members(module, code.co_names)
+        for function in self._functions.pop(code, ()):
+            self._add_closure(function)
+        self._drain()
+
+    def add_environment(self) -> None:
+        self.add(vars(os.environ)["_data"], "os.environ")
+
+    def unwatched(self) -> Place | None:
+        """Something that the code which ran may have read, and whose changes would go unnoticed."""
+        return next((place for name, place in self._unwatched.items() if not name or name in self._names), None)
+
+    def changes(self) -> list[Change]:
+        return [change for node in self.nodes for change in node.changes()]
+
+    def reaches(self, slot: Slot) -> bool:
+        return id(slot.owner) in self.objects or id(slot.owner) in self._namespaces
+
+    def index_storages(self) -> None:
+        """Note which memory the tensors use now, for `aliases`."""
+        self._storages = {storage_id(tensor): index for index, tensor in enumerate(self.tensors)}
+
+    def shares_memory(self, tensor: Tensor) -> bool:
+        return storage_id(tensor) in self._storages
+
+    def aliases(self, call: Call) -> list[tuple[object, ...]]:
+        """Which parts of a call's arguments are part of this state too."""
+        found: list[tuple[object, ...]] = [(i, id(o)) for i, o in enumerate(call.objects) if id(o) in self.objects]
+        for position, tensor in enumerate(call.inputs):
+            if id(tensor) in self.objects:
+                found.append((position, id(tensor), "itself"))
+            elif storage_id(tensor) in self._storages:
+                found.append((position, *placement(tensor), "view"))
+        return found
+
+    def restore(self) -> None:
+        """Undo every rebinding since the snapshot was taken. The values of tensors stay as they are."""
+        for node in self.nodes:
+            if isinstance(node, _Node) and not node.unchanged():
+                node.write(node.contents)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Undo the rebindings for a while."""
+        changed = [(node, node._read()) for node in self.nodes if isinstance(node, _Node) and not node.unchanged()]
+        try:
+            self.restore()
+            yield
+        finally:
+            for node, contents in changed:
+                node.write(contents)
+
+    def _drain(self) -> None:
+        # Breadth first, so that a shared object gets its shortest path and no depth overflows the stack.
+        while self._queue:
+            value, place = self._queue.popleft()
+            nature = layout_of(type(value)).nature
+            if nature is Nature.EXACT or nature is Nature.INEXACT or id(value) in self.objects:
+                continue
+            self.objects[id(value)] = value
+            if len(self.objects) > MAX_NODES or stores.is_too_large(value):
+                self._unwatched[place.name] = place
+            else:
+                self._visit(value, place)
+
+    def _follow(self, values: Iterable[object], place: Place) -> None:
+        self._queue.extend([(value, place) for value in values])
+
+    def _visit(self, value: Any, place: Place) -> None:
+        cls = type(value)
+        if cls is tuple:
+            self._queue.extend([(item, place.inside(i)) for i, item in enumerate(value) if type(item) is not int])
+        elif cls is dict:
+            self._add_store(value, stores.ITEMS, place)
+        elif issubclass(cls, Module):
+            self.modules[id(value)] = (value, place.path)
+            self._visit_instance(value, Place(place.path, place.path, place.name), _BOOKKEEPING)
+        elif issubclass(cls, Tensor):
+            self._visit_tensor(value, place)
+        elif cls is types.FunctionType:
+            self._visit_function(value)
+        elif issubclass(cls, type):
+            self._visit_class(value)
+        elif issubclass(cls, types.ModuleType):
+            self._python_modules.append(value)
+            self._add_members(value, self._names)
+        elif (parts := _fixed_parts(value)) is not None:
+            self._follow(parts, place)
+        elif cls is contextvars.ContextVar:
+            self._add_store(value, stores.CONTEXT_VALUE, place)
+        elif issubclass(cls, (numpy.ndarray, bytearray)):
+            self._add_store(value, stores.BYTES, place)
+        else:
+            self._visit_instance(value, place)
+
+    def _visit_instance(self, value: Any, place: Place, skipped: Container[str] = ()) -> None:
+        cls = type(value)
+        layout = layout_of(cls)
+        for store in layout.stores:
+            self._add_store(value, store, place, skipped)
+        if issubclass(cls, (tuple, frozenset)):
+            self._follow(layout.base.__iter__(value), place)
+        elif layout.nature is Nature.OTHER and any(hasattr(layout.base, name) for name in ("__next__", "__len__")):
+            self._unwatched[place.name] = place
+        self._queue.append((cls, place))
+
+    def _visit_tensor(self, tensor: Tensor, place: Place) -> None:
+        if not oddity(tensor):
+            self.tensors.append(tensor)
+            self.nodes.append(_TensorNode(tensor, place))
+        if type(tensor) is not torch.nn.Parameter and vars(tensor):
+            self._add_store(tensor, stores.ATTRIBUTES, place)
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        if is_library_file(code.co_filename) or id(code) in self._codes:
+            self._add_closure(function)
+        else:
+            self._functions.setdefault(code, []).append(function)
+
+    def _add_closure(self, function: types.FunctionType) -> None:
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if id(cell) not in self.objects and name != "__class__":
+                self.objects[id(cell)] = cell
+                self._add_store(cell, stores.CELL, Place(name, "", name))
+        if not is_library_file(function.__code__.co_filename):
+            place = Place(function.__name__, "", "")
+            self._follow((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()), place)
+            self._add_store(function, stores.ATTRIBUTES, place, ("__signature__",))
+
+    def _visit_class(self, cls: type) -> None:
+        if cls is Module or not (issubclass(cls, Module) or not is_library_class(cls)):
+            return
+        self._follow(cls.__bases__, _ROOT)
+        library = is_library_class(cls)
+        skipped = [name for name, member in vars(cls).items() if _is_inert(name, member, library)]
+        self._add_store(cls, stores.CLASS_ATTRIBUTES, Place(cls.__name__, "", ""), skipped)
+
+    def _add_store(self, owner: object, store: Store, place: Place, skipped: Container[str] = ()) -> None:
+        node = _Node(owner, store, place)
+        self._add_node(node)
+        named = store is stores.ATTRIBUTES or store is stores.CLASS_ATTRIBUTES
+        for key, value in node.contents.items():
+            if type(key) is not str and type(key) is not int:
+                self._queue.append((key, place))
+            elif key in skipped:
+                continue
+            if value is not None and type(value) not in (int, bool, float, str):
+                inner = place if store is stores.CELL else place.inside(key)
+                self._queue.append((value, Place(inner.path, inner.module, key) if named else inner))
+
+    def _add_node(self, node: _Node) -> None:
+        for key in self._variables.get((id(node.owner), node.store), ()):
+            node.variables.add(key)
+            node.contents.pop(key, None)
+        self.nodes.append(node)
+
+    def _add_members(self, module: types.ModuleType, names: Iterable[str]) -> None:
+        members = vars(module)
+        found = [name for name in names if name in members]
+        name = members.get("__name__", "")
+        if not is_library_name(name):
+            self._add_namespace(members, Place(name, "", ""), found)
+
+    def _add_namespace(self, members: Contents, place: Place, names: Iterable[str], follow: bool = True) -> None:
+        node = self._namespaces.get(id(members))
+        if node is None:
+            node = self._namespaces[id(members)] = _Node(members, stores.ITEMS, place, [])
+            self._add_node(node)
+        new = {name: members.get(name, MISSING) for name in names if name not in node.contents}
+        new = {name: value for name, value in new.items() if name not in node.variables}
+        node.names, node.contents = [*node.contents, *new], node.contents | new
+        if follow:
+            self._queue.extend((value, place.inside(name)._replace(name=name)) for name, value in new.items())
+
+
+def _is_inert(name: str, member: object, library: bool) -> bool:
+    """Whether a class attribute leads to nothing that the model's code could change."""
+    if isinstance(member, types.FunctionType):
+        return library and is_library_file(member.__code__.co_filename)
+    return library or name.startswith("__") or name == "_abc_impl"
+
+
+def _fixed_parts(value: Any) -> Sequence[object] | None:
+    """What an object holds if it can never be made to hold anything else, or if that is of no account."""
+    cls = type(value)
+    if cls is types.MethodType:
+        return value.__self__, value.__func__
+    if cls is types.BuiltinFunctionType:
+        return () if isinstance(value.__self__, types.ModuleType) else (value.__self__,)
+    if cls is property:
+        return value.fget, value.fset
+    if cls is staticmethod or cls is classmethod:
+        return (value.__func__,)
+    if issubclass(cls, functools.partial):
+        return value.func, value.args, value.keywords
+    if cls is types.MappingProxyType:
+        return gc.get_referents(value)
+    if cls is weakref.ref:
+        return (value(),)
+    if package_of(cls) == "ovbridge":
+        return (getattr(value, "target", None),)
+    inert = (logging.Logger, type(os.environ), torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+    return () if issubclass(cls, inert) or package_of(cls) == "typing" else None

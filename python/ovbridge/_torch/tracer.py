@@ -1,0 +1,59 @@
+"""Begins a trace, and has the core check the plan that it makes from it."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ovbridge._native import ffi, lib, raise_if_set, take_json
+from ovbridge._torch.calls import Call
+from ovbridge._torch.plans import Plan, Run
+from ovbridge._torch.recorder import Recorder
+from ovbridge._torch.tensors import describe
+
+
+def input_descriptions(function: Callable[..., Any], call: Call) -> list[dict[str, Any]]:
+    """The inputs as `ovb_trace_begin` takes them, named after the function's parameters."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    return call.input_descriptions([each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD])
+
+
+def begin_trace(function_handle: Any, context: int, document: dict[str, Any], call: Call) -> Any:
+    """A new trace, or None while another thread traces the function."""
+    out = ffi.new("ovb_trace**")
+    text = json.dumps(document).encode()
+    raise_if_set(lib.ovb_trace_begin(function_handle, context, text, describe(call.inputs), len(call.inputs), out))
+    return ffi.gc(out[0], lib.ovb_trace_free) if out[0] else None
+
+
+def trace_document(trace: Any) -> Any:
+    out = ffi.new("char**")
+    raise_if_set(lib.ovb_trace_json(trace, out))
+    return take_json(out)
+
+
+def verify(function_handle: Any, plan: Plan, recorder: Recorder, captured: Any, generator: torch.Tensor) -> Any:
+    """Run a plan on what the traced call was given, and return the core's next decision."""
+    results, failure = [], ffi.NULL
+    moved = torch.get_rng_state()
+    torch.set_rng_state(generator)
+    try:
+        run = Run(
+            plan, recorder.as_before([*recorder.externals[: recorder.input_count], *captured]), recorder.input_count
+        )
+        run.compute(recorder.custom_results)
+        results = run.tensors("verify")
+    except Exception as error:
+        failure = str(error).encode(errors="replace")
+    finally:
+        torch.set_rng_state(moved)
+    decision = ffi.new("ovb_decision*")
+    raise_if_set(
+        lib.ovb_function_verify(function_handle, recorder.handle, describe(results), len(results), failure, decision)
+    )
+    return decision
