@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <cstdlib>
+#include <memory>
 #include <span>
 
 #include "base/error.h"
@@ -40,6 +42,12 @@ std::vector<std::filesystem::path> library_folders() {
   for (const Dl_serpath& entry : std::span(&search.front().dls_serpath[0], header.dls_cnt))
     folders.emplace_back(entry.dls_name);
   return folders;
+}
+
+void prefer_large_pages(void* data, size_t size) {
+  constexpr size_t kLargePage = size_t{2} << 20;
+  if (std::align(kLargePage, kLargePage, data, size) != nullptr)
+    madvise(data, size / kLargePage * kLargePage, MADV_HUGEPAGE);
 }
 
 void on_fork(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }

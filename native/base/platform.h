@@ -22,6 +22,9 @@ void* find_symbol(void* library, const char* name);
 // The core's own folder, then those that the loader searches for it. The loader itself finds only exact file names.
 std::vector<std::filesystem::path> library_folders();
 
+// Asks for large pages behind memory that is about to be filled, which spares most of its page faults.
+void prefer_large_pages(void* data, size_t size);
+
 // Calls `handler` in the child after each fork.
 void on_fork(void (*handler)());
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace ovb {
 namespace {
@@ -40,7 +41,9 @@ auto row_copier(int64_t item) {
 Bytes::Bytes(size_t size)
     : data_(static_cast<std::byte*>(::operator new(size, kAlignment)),
             [](std::byte* data) { ::operator delete(data, kAlignment); }),
-      size_(size) {}
+      size_(size) {
+  platform::prefer_large_pages(data(), size);
+}
 
 Bytes Bytes::borrow(const void* data, size_t size) {
   Bytes bytes;
