@@ -72,7 +72,6 @@ struct Devices {
   ROW(port_get_element_type, ov::Status(const ov::Port*, ov::ElementType*))                                         \
   ROW(port_get_partial_shape, ov::Status(const ov::Port*, ov::PartialShape*))                                       \
   ROW(partial_shape_free, void(ov::PartialShape*))                                                                  \
-  ROW(compiled_model_get_property, ov::Status(const ov::CompiledModel*, const char*, char**))                       \
   ROW(compiled_model_create_infer_request, ov::Status(const ov::CompiledModel*, ov::Request**))                     \
   ROW(compiled_model_free, void(ov::CompiledModel*))                                                                \
   ROW(infer_request_set_input_tensor_by_index, ov::Status(ov::Request*, size_t, const ov::Tensor*))                 \

@@ -1,7 +1,7 @@
 #include "runtime/loaded_model.h"
 
 #include <algorithm>
-#include <cstring>
+#include <functional>
 #include <iomanip>
 #include <map>
 
@@ -65,6 +65,12 @@ void check_values(const write::InputLimits& limits, const Tensor& tensor) {
     refuse("Expected the values of the input `", limits.name, "` to lie between ", limits.values.low, " and ",
            limits.values.high, ", but found ", found.low < limits.values.low ? found.low : found.high,
            ". OpenVINO would give a wrong result for it.");
+}
+
+bool contains(const Tensor& tensor, const void* address) {
+  const auto* first = static_cast<const std::byte*>(tensor.data);
+  const std::less<const void*> before;
+  return !before(address, first) && before(address, first + byte_size(tensor));
 }
 
 // The inputs as OpenVINO can read them: row-major, and apart from the outputs. Copies only those that are not.

@@ -7,9 +7,6 @@
 namespace ovb::runtime {
 namespace {
 
-// Copying a tensor of up to this size is quicker than telling OpenVINO of a new address.
-constexpr size_t kCopiedBytes = 32768;
-
 Endpoint describe_port(const ov::Port& port, std::string unnamed) {
   Endpoint endpoint;
   char* name = nullptr;
@@ -61,9 +58,9 @@ Handle<ov::Model> read(const write::Ir& ir) {
                            ir.xml.size(), weights.get());
 }
 
-bool has_one_stream(const ov::CompiledModel& model) {
-  char* streams = nullptr;
-  return api().compiled_model_get_property(&model, "NUM_STREAMS", &streams) == 0 && take_string(streams) == "1";
+void check_count(size_t expected, size_t found) {
+  if (expected != found)
+    throw Error(OVB_CODE_INTERNAL, text("Expected ", expected, " tensors, but found ", found, "."));
 }
 
 }  // namespace
@@ -72,52 +69,28 @@ bool Endpoint::is_static() const {
   return sizes && std::ranges::all_of(*sizes, [](int64_t size) { return size >= 0; });
 }
 
-// Borrows a request from the pool for one run.
-//
-// The CPU plugin tells which layers work in place by comparing addresses, before it has moved on from the last run's
-// outputs. An input at such an address, as in `x = model(x)`, would be overwritten, so it is passed as a copy.
+// Borrows a request from the pool for one run. Moving it between lists allocates nothing, so returning it cannot fail.
 class Model::Lease {
  public:
-  Lease(const Model& model, std::span<const Tensor> inputs, std::span<const Tensor> outputs)
-      : activity_(model.needs_), model_(model), inputs_(inputs), outputs_(outputs) {
-    if (inputs.size() != model.inputs_.size())
-      throw Error(OVB_CODE_INTERNAL,
-                  text("Expected ", model.inputs_.size(), " inputs, but found ", inputs.size(), "."));
+  explicit Lease(const Model& model) : activity_(model.needs_), model_(model) {
     const std::scoped_lock lock(model.mutex_);
-    pooled_ = &model.idle_request(inputs);
-    pooled_->shielded.clear();
-    for (const Tensor& input : inputs) pooled_->shielded.push_back(model.was_written(input));
-    pooled_->written.reserve(pooled_->written.size() + outputs.size());
-    pooled_->busy = true;
+    if (model.idle_.empty()) model.idle_.emplace_front(*model.compiled_, model.inputs_.size(), model.outputs_.size());
+    held_.splice(held_.begin(), model.idle_, model.idle_.begin());
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
 
   ~Lease() {
     const std::scoped_lock lock(model_.mutex_);
-    std::vector<const void*>& written = pooled_->written;
-    if (inferred_) written.clear();  // After a failure, the plugin may point to the old outputs or to the new ones.
-    for (size_t i = 0; i < outputs_.size(); ++i)
-      if (model_.outputs_[i].is_static() && !model_.copies_output(i, outputs_[i])) written.push_back(outputs_[i].data);
-    pooled_->busy = false;
+    model_.idle_.splice(model_.idle_.begin(), held_);
   }
 
-  Request& request() const { return pooled_->request; }
-
-  void infer() {
-    for (size_t i = 0; i < inputs_.size(); ++i)
-      request().bind_input(i, inputs_[i], pooled_->shielded[i] || byte_size(inputs_[i]) <= kCopiedBytes);
-    request().infer();
-    inferred_ = true;
-  }
+  Request* operator->() { return &held_.front(); }
 
  private:
   Activity activity_;
   const Model& model_;
-  std::span<const Tensor> inputs_;
-  std::span<const Tensor> outputs_;
-  Pooled* pooled_ = nullptr;
-  bool inferred_ = false;
+  std::list<Request> held_;
 };
 
 std::shared_ptr<const Model> Model::compile(const Network& network, const Options& options) {
@@ -142,49 +115,25 @@ Model::Model(const write::Ir& ir, const Options& options)
   compiled_ =
       create<ov::CompiledModel>("compile the model for " + options.device, api().core_compile_model_props, api().core,
                                 model.get(), options.device.c_str(), properties.size(), properties.data());
-  // Only then is it known which addresses the plugin holds, and that it allocates nothing at one of them (see Lease).
-  writes_in_place_ = options.device == "CPU" && !dynamic && has_one_stream(*compiled_);
   wait_for_activity_at_exit();
 }
 
-bool Model::was_written(const Tensor& memory) const {
-  return std::ranges::any_of(pool_, [&](const std::unique_ptr<Pooled>& pooled) {
-    return std::ranges::any_of(pooled->written, [&](const void* address) { return contains(memory, address); });
-  });
-}
-
-Model::Pooled& Model::idle_request(std::span<const Tensor> inputs) const {
-  if (const auto idle = std::ranges::find(pool_, false, &Pooled::busy); idle != pool_.end()) return **idle;
-  // The allocator may offer an output that the caller has freed, which is no place for the copy of an input either.
-  std::vector<Bytes> buffers;
-  std::vector<Result> offered;
-  for (const Tensor& input : inputs) {
-    while (was_written(offered.emplace_back(input).tensor)) continue;
-    buffers.push_back(offered.back().memory);
-  }
-  return *pool_.emplace_back(new Pooled{Request(*compiled_, buffers, outputs_.size())});
-}
-
-bool Model::copies_output(size_t index, const Tensor& tensor) const {
-  // The plugin itself copies an output whose sizes vary, and keeps no address of it.
-  return byte_size(tensor) <= kCopiedBytes || (!writes_in_place_ && outputs_[index].is_static());
-}
-
 void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
-  if (outputs.size() != outputs_.size())
-    throw Error(OVB_CODE_INTERNAL, text("Expected ", outputs_.size(), " outputs, but found ", outputs.size(), "."));
-  Lease lease(*this, inputs, outputs);
-  for (size_t i = 0; i < outputs.size(); ++i) lease.request().bind_output(i, outputs[i], copies_output(i, outputs[i]));
-  lease.infer();
-  for (size_t i = 0; i < outputs.size(); ++i) lease.request().finish_output(i, outputs[i], !outputs_[i].is_static());
+  check_count(inputs_.size(), inputs.size());
+  check_count(outputs_.size(), outputs.size());
+  Lease request(*this);
+  request->bind_outputs(outputs);
+  request->infer(inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) request->finish_output(i, outputs[i], !outputs_[i].is_static());
 }
 
 std::vector<Result> Model::run(std::span<const Tensor> inputs) const {
-  Lease lease(*this, inputs, {});
-  lease.infer();
+  check_count(inputs_.size(), inputs.size());
+  Lease request(*this);
+  request->infer(inputs);
   std::vector<Result> results;
   results.reserve(outputs_.size());
-  for (size_t i = 0; i < outputs_.size(); ++i) results.push_back(lease.request().take_output(i, outputs_[i].dtype));
+  for (size_t i = 0; i < outputs_.size(); ++i) results.push_back(request->take_output(i, outputs_[i].dtype));
   return results;
 }
 

@@ -1,6 +1,7 @@
 // A model that OpenVINO has compiled.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -44,27 +45,14 @@ class Model {
 
  private:
   class Lease;
-  struct Pooled {
-    Request request;
-    bool busy = false;
-    std::vector<const void*> written = {};  // The caller's outputs that the plugin may still point to.
-    std::vector<bool> shielded = {};        // The inputs of this run that lie at such an address.
-  };
-
-  // These need the mutex.
-  bool was_written(const Tensor& memory) const;
-  Pooled& idle_request(std::span<const Tensor> inputs) const;
-
-  bool copies_output(size_t index, const Tensor& tensor) const;
 
   Bytes weights_;  // OpenVINO reads them for as long as the model lives.
   std::vector<Endpoint> inputs_;
   std::vector<Endpoint> outputs_;
   Handle<ov::CompiledModel> compiled_;
   Activity::Needs needs_;
-  bool writes_in_place_ = false;
   mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<Pooled>> pool_;
+  mutable std::list<Request> idle_;
 };
 
 }  // namespace ovb::runtime

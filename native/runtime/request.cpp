@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 
 #include "base/error.h"
 
 namespace ovb::runtime {
 namespace {
+
+// Copying a tensor of up to this size is quicker than telling OpenVINO of a new address.
+constexpr size_t kCopiedBytes = 32768;
 
 // The layout of one of OpenVINO's tensors, without its data.
 Tensor layout_of(const ov::Tensor& tensor, DType dtype) {
@@ -30,60 +32,47 @@ void copy_bytes(void* to, const void* from, size_t size) {
 
 size_t byte_size(const Tensor& tensor) { return static_cast<size_t>(element_count(tensor) * item_size(dtype(tensor))); }
 
-bool contains(const Tensor& tensor, const void* address) {
-  const auto* first = static_cast<const std::byte*>(tensor.data);
-  const std::less<const void*> before;
-  return !before(address, first) && before(address, first + byte_size(tensor));
-}
-
 // The extra byte gives an empty tensor an address too.
 Result::Result(const Tensor& layout) : memory(byte_size(layout) + 1), tensor(layout) { tensor.data = memory.data(); }
 
-Request::Request(const ov::CompiledModel& model, const std::vector<Bytes>& input_buffers, size_t output_count)
+Request::Request(const ov::CompiledModel& model, size_t input_count, size_t output_count)
     : request_(create<ov::Request>("create a request", api().compiled_model_create_infer_request, &model)),
-      inputs_(input_buffers.size()),
-      outputs_(output_count) {
-  for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i].buffer = input_buffers[i];
-}
+      inputs_(input_count),
+      outputs_(output_count) {}
 
-bool Request::Binding::update(const Tensor& tensor, bool copy) {
+bool Request::bind(Binding& binding, Setter set, size_t index, const Tensor& tensor) {
   void* data = tensor.data;
-  if (const size_t size = byte_size(tensor); copy || size == 0) {  // Even an empty tensor needs an address.
-    if (buffer.size() <= size) buffer = Bytes(size + 1);
-    data = buffer.data();
+  if (const size_t size = byte_size(tensor); size <= kCopiedBytes) {
+    if (binding.buffer.size() <= size) binding.buffer = Bytes(size + 1);
+    data = binding.buffer.data();
   }
-  if (handle && bound.data == data && std::ranges::equal(sizes(bound), sizes(tensor))) return false;
-  handle = create<ov::Tensor>("wrap a tensor", api().tensor_create_from_host_ptr, element_type(dtype(tensor)),
-                              ov::Shape{tensor.rank, tensor.sizes}, data);
-  bound = tensor;
-  bound.data = data;
+  if (binding.bound.data == data && std::ranges::equal(sizes(binding.bound), sizes(tensor))) return false;
+  binding.bound = tensor;
+  binding.bound.data = nullptr;
+  binding.handle = create<ov::Tensor>("wrap a tensor", api().tensor_create_from_host_ptr, element_type(dtype(tensor)),
+                                      ov::Shape{tensor.rank, tensor.sizes}, data);
+  check(set(request_.get(), index, binding.handle.get()), "take a tensor");
+  binding.bound.data = data;
   return true;
 }
 
-void Request::bind_output(size_t index, const Tensor& tensor, bool copy) {
-  Binding& output = outputs_.at(index);
-  if (!output.update(tensor, copy)) return;
-  // Where an output is also an input, OpenVINO has one place for both, and the input must be the last to take it.
-  for (Binding& input : inputs_) input.bound.data = nullptr;
-  const ov::Status status = api().infer_request_set_output_tensor_by_index(request_.get(), index, output.handle.get());
-  if (status != 0) output.bound.data = nullptr;
-  check(status, "take an output");
+void Request::forget(std::vector<Binding>& bindings) {
+  for (Binding& binding : bindings) binding.bound.data = nullptr;
 }
 
-void Request::bind_input(size_t index, const Tensor& tensor, bool copy) {
-  Binding& input = inputs_.at(index);
-  if (input.update(tensor, copy)) {
-    const ov::Status status = api().infer_request_set_input_tensor_by_index(request_.get(), index, input.handle.get());
-    if (status != 0) input.bound.data = nullptr;
-    check(status, "take an input");
+void Request::bind_outputs(std::span<const Tensor> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    // Where an output is also an input, OpenVINO has one place for both, and the input must be the last to take it.
+    if (bind(outputs_[i], api().infer_request_set_output_tensor_by_index, i, outputs[i])) forget(inputs_);
+}
+
+void Request::infer(std::span<const Tensor> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    bind(inputs_[i], api().infer_request_set_input_tensor_by_index, i, inputs[i]);
+    copy_bytes(inputs_[i].bound.data, inputs[i].data, byte_size(inputs[i]));
   }
-  copy_bytes(input.bound.data, tensor.data, byte_size(tensor));
-}
-
-void Request::infer() {
   const ov::Status status = api().infer_request_infer(request_.get());
-  if (status != 0)
-    for (Binding& output : outputs_) output.bound.data = nullptr;  // OpenVINO may have resized some of them.
+  if (status != 0) forget(outputs_);  // OpenVINO may have resized some of them.
   check(status, "run the model");
 }
 
@@ -92,7 +81,7 @@ void Request::finish_output(size_t index, const Tensor& tensor, bool check_sizes
   if (check_sizes) {
     const Tensor actual = layout_of(*output.handle, dtype(tensor));
     if (!std::ranges::equal(sizes(actual), sizes(tensor))) {
-      for (Binding& each : outputs_) each.bound.data = nullptr;
+      forget(outputs_);
       throw Error(OVB_CODE_OPENVINO, text("Expected output ", index, " to be ", describe(tensor),
                                           ", but OpenVINO gave ", describe(actual), "."));
     }

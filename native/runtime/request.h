@@ -20,13 +20,10 @@ struct Result {
 // Belongs to one thread at a time. Between runs it keeps the addresses that it was given, but does not use them.
 class Request {
  public:
-  // There is a buffer for each input. One that is too small is replaced when it is needed.
-  Request(const ov::CompiledModel& model, const std::vector<Bytes>& input_buffers, size_t output_count);
+  Request(const ov::CompiledModel& model, size_t input_count, size_t output_count);
 
-  // Outputs are bound first. `copy` keeps the tensor's address from OpenVINO, which works on a buffer of the request's.
-  void bind_output(size_t index, const Tensor& tensor, bool copy);
-  void bind_input(size_t index, const Tensor& tensor, bool copy);
-  void infer();
+  void bind_outputs(std::span<const Tensor> outputs);
+  void infer(std::span<const Tensor> inputs);
 
   // Completes an output that was bound. Throws Error if `check_sizes` finds that OpenVINO gave it other sizes.
   void finish_output(size_t index, const Tensor& tensor, bool check_sizes);
@@ -36,20 +33,20 @@ class Request {
  private:
   struct Binding {
     Handle<ov::Tensor> handle;
-    Tensor bound = {};
-    Bytes buffer;
-
-    // Points the handle at the tensor or at the buffer. False if it already does.
-    bool update(const Tensor& tensor, bool copy);
+    Tensor bound = {};  // What OpenVINO has. Its data is null when that is not known.
+    Bytes buffer;       // Stands in for a small tensor.
   };
+  using Setter = decltype(Api::infer_request_set_input_tensor_by_index);
+
+  // False if OpenVINO already had the address and the sizes.
+  bool bind(Binding& binding, Setter set, size_t index, const Tensor& tensor);
+  static void forget(std::vector<Binding>& bindings);
 
   Handle<ov::Request> request_;
   std::vector<Binding> inputs_;
   std::vector<Binding> outputs_;
 };
 
-// Both take a row-major tensor.
-size_t byte_size(const Tensor& tensor);
-bool contains(const Tensor& tensor, const void* address);
+size_t byte_size(const Tensor& tensor);  // Of a row-major tensor.
 
 }  // namespace ovb::runtime
