@@ -14,6 +14,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 SOLUTION = "OvBridge.slnx"
+TAP_UNIT = "build/native/tap/CMakeFiles/ovbridge_tap.dir/Unity/unity_0_cxx.cxx"  # The tap is compiled as one file.
 TRX_OUTCOMES = {"Passed": "passed", "NotExecuted": "skipped"}
 
 
@@ -69,11 +70,17 @@ def formatters(*, fix: bool) -> list[Check]:
 
 
 def linters() -> list[Check]:
-    tidy = [
-        Check(f"clang-tidy {folder}", ["clang-tidy", "-p", "build/native", "--quiet", *folder.glob("*.cpp")])
-        for folder in sorted({path.parent for path in sources(".cpp")})
+    # conda's clang-tidy has no built-in headers such as stddef.h, so it borrows the compiler's.
+    headers = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
+    tidy = ["clang-tidy", "-p", "build/native", "--quiet", f"--extra-arg=-idirafter{headers}"]
+    tidy.append(f"--extra-arg=-idirafter{headers}-fixed")
+    folders = sorted({path.parent for path in sources(".cpp")} - {Path("native/tap")})
+    return [
+        Check("mypy", ["mypy"]),
+        Check("clang-tidy native/tap", [*tidy, "--checks=-bugprone-suspicious-include", TAP_UNIT]),
+        *(Check(f"clang-tidy {folder}", [*tidy, *folder.glob("*.cpp")]) for folder in folders),
+        *formatters(fix=False),
     ]
-    return [Check("mypy", ["mypy"]), *tidy, *formatters(fix=False)]
 
 
 def tests(folder: Path, *, slow: bool) -> list[Check]:
