@@ -57,7 +57,7 @@ class _StandIn:
         """Keep the model's class from registering the stand-in as a new subclass."""
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return type(self._ovbridge_function.target)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:

@@ -61,7 +61,7 @@ class Context:
         self.aliases = snapshot.aliases(call)
         asked = {id(tensor): tensor for tensor in (*self._flags.tensors, *asked_about_gradients)}
         self._flags = _Flags(snapshot.tensors if self.modes.grad else asked.values())
-        root = next((module for module, path in snapshot.modules.values() if not path), None)
+        root = snapshot.root
         training = root.training if root is not None else any(m.training for m, _ in snapshot.modules.values())
         self.trains = training and self.modes.grad and any([*self._flags.flags, *map(_requires_grad, call.inputs)])
         self._reset_guard()
@@ -94,8 +94,8 @@ class Contexts:
     `drop` is told of each context whose traces and plans are no longer valid, and whether its weights have changed.
     """
 
-    def __init__(self, target: object, drop: Callable[[Context, bool], None]) -> None:
-        self._target, self._drop = target, drop
+    def __init__(self, target: object, path: str, drop: Callable[[Context, bool], None]) -> None:
+        self._target, self._path, self._drop = target, path, drop
         self.variables: Sequence[Slot] = ()
         self._by_key: OrderedDict[Spec, list[Context]] = OrderedDict()
         self._unused = self._misses = self._unsettled = 0
@@ -123,7 +123,7 @@ class Contexts:
             raise Unreplayable("plain values that keep changing, in its arguments or in the model's attributes")
         if stale and self._learn_from_caller(stale[0]):
             return self.enter(args, kwargs, modes)
-        context = Context(key, modes, call, Snapshot([self._target, *call.held], call.variables))
+        context = Context(key, modes, call, Snapshot([self._target, *call.held], call.variables, self._path))
         self._unused += 1
         self._put_first(context)
         return call, context

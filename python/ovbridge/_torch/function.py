@@ -56,10 +56,10 @@ class Function:
         out = ffi.new("ovb_function**")
         above = parent._handle if parent else ffi.NULL
         raise_if_set(lib.ovb_function_create(options, path.encode(errors="replace"), above, out))
-        self._handle = ffi.gc(out[0], lib.ovb_function_free)
+        self._handle: Any = ffi.gc(out[0], lib.ovb_function_free)
         # The reference is weak so that dropping the compiled model frees its plans at once.
         drop = weakref.WeakMethod(self._drop)
-        self._contexts = Contexts(target, lambda *reason: (method := drop()) and method(*reason))
+        self._contexts = Contexts(target, path, lambda *reason: (method := drop()) and method(*reason))
         self._tickets: dict[int, Ticket] = {}
         self._shortcuts: dict[object, Shortcut] = {}
         self._forgiven: set[Fallback] = set()
@@ -69,7 +69,7 @@ class Function:
 
     @property
     def _eager(self) -> Callable[..., Any]:
-        return self.target.forward if isinstance(self.target, Module) else self.target  # type: ignore[no-any-return]
+        return self.target.forward if isinstance(self.target, Module) else self.target
 
     def report(self) -> Report:
         """What ran on OpenVINO, and what stayed in PyTorch and why."""
@@ -142,7 +142,7 @@ class Function:
 
     def _add_shortcut(self, call: Call, ticket: Ticket, plan: Plan) -> None:
         context = ticket.context
-        if not plan.document["direct"] or ticket.differentiable or call.variables or context.aliases:
+        if not plan.is_direct or ticket.differentiable or call.variables or context.aliases:
             return
         if signature := _signature((*call.args, *call.kwargs.values()), call.kwargs):
             if len(self._shortcuts) >= MAX_SHORTCUTS:
@@ -239,7 +239,7 @@ class Function:
             nonlocal may_search
             if id(module) not in self._modules and may_search:
                 may_search = False
-                named = {id(each): (each, path) for path, each in self.target.named_modules()}
+                named = {id(each): (each, path) for path, each in self.target.named_modules(prefix=self._path)}
                 if id(module) in named:
                     self._adopt(named)
             return self._child(module)
@@ -256,6 +256,5 @@ class Function:
         if module is self.target or (found := self._modules.get(id(module))) is None:
             return None
         if id(module) not in self._children:
-            path = ".".join(filter(None, (self._path, found[1])))
-            self._children[id(module)] = Function(module, b"{}", path, self)
+            self._children[id(module)] = Function(module, b"{}", found[1], self)
         return self._children[id(module)]

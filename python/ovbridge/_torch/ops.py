@@ -12,7 +12,7 @@ from torch._decomp import decomposition_table
 from ovbridge._native import lib
 from ovbridge._torch.tensors import DTYPE_NUMBERS, tensors_in, torch_c
 
-_ENUM_NUMBERS: dict[object, int] = {
+_ENUM_NUMBERS: dict[Any, int] = {
     **DTYPE_NUMBERS,
     torch.strided: 0,
     torch.contiguous_format: 0,
@@ -80,7 +80,7 @@ class Op:
         if not self._writes:
             return decomposition_table.get(self.overload)
         functional = getattr(torch.ops.aten, self.name.removeprefix("aten::").removesuffix("_"), None)
-        variant = getattr(functional, self.overload_name or "default", None)
+        variant: Any = getattr(functional, self.overload_name or "default", None)
         return decomposition_table.get(variant) if self._writes == ["self"] and variant is not self.overload else None
 
 

@@ -35,6 +35,9 @@ class Plan:
                 step["call"] = find_overload(step["op"], step["overload"])
         self.before_commit, self.after_commit = steps[:commit], steps[commit:]
         self.is_random: bool = self.document["random"]
+        self.is_direct = self.document["direct"] and set(self.document["outputs"]) <= {
+            output["slot"] for output in steps[0]["outputs"]
+        }
 
 
 class Run:

@@ -16,7 +16,7 @@ from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._report import Fallback
 from ovbridge._torch.ops import Op, encode_constant, is_whole_recurrent, op_of
 from ovbridge._torch.snapshot import Snapshot
-from ovbridge._torch.tensors import describe, oddity, storage_id, tensors_in, torch_c, view_like
+from ovbridge._torch.tensors import copy_of_storage, describe, oddity, storage_id, tensors_in, torch_c, view_like
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -90,8 +90,7 @@ class Recorder:
             if frame.f_code is _MODULE_CALL and (found := self.snapshot.modules.get(id(frame.f_locals["self"]))):
                 return found[1], type(found[0]).__name__
             frame = frame.f_back
-        root, path = next(iter(self.snapshot.modules.values()), (None, None))
-        return "", type(root).__name__ if path == "" else ""
+        return self.snapshot.path, "" if self.snapshot.root is None else type(self.snapshot.root).__name__
 
     def give_up(self, op: str, cause: str, remedy: str, *, may_pass: bool = False, module: str | None = None) -> None:
         """Note the first thing that no replay can do. The rest of the call runs without being recorded."""
@@ -267,7 +266,7 @@ class Recorder:
                 return False
             if (key := storage_id(tensor)) not in self._storages:
                 # A weak reference keeps the address from being reused, and lets the data be freed.
-                self._storages[key] = StorageWeakRef(tensor.untyped_storage())
+                self._storages[key] = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
         return True
 
     def _accepted(self, op_name: str, error: Any) -> bool:
@@ -289,8 +288,7 @@ class Recorder:
 
     def _keep(self, tensor: Tensor) -> None:
         if storage_id(tensor) not in self.originals:
-            whole = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
-            self.originals[storage_id(tensor)] = whole.clone().untyped_storage()
+            self.originals[storage_id(tensor)] = copy_of_storage(tensor)
 
     def _keep_written(self, op: Op, arguments: Mapping[str, Any]) -> None:
         """Keep `undo_writes` complete after recording has stopped."""

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from ovbridge._native import lib, raise_if_set
-from ovbridge._torch import weights
 from ovbridge._torch.calls import Call, Outcome, Tag, tensor_paths
 from ovbridge._torch.host_reads import HostReads
 from ovbridge._torch.modes import current_modes
@@ -21,6 +20,7 @@ from ovbridge._torch.problems import Unreplayable, problem_json
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.snapshot import Change, Snapshot
 from ovbridge._torch.tensors import describe, geometry, oddity, placement, storage_id
+from ovbridge._torch.weights import Weight, move_out_of_files, watch
 
 
 def _host_generators() -> object:
@@ -33,12 +33,12 @@ def _properties(tensor: Tensor) -> object:
     return oddity(tensor) or (geometry(tensor), placement(tensor), tensor.requires_grad, bool(vars(tensor)))
 
 
-def prepare_weights(snapshot: Snapshot) -> dict[int, weights.Weight]:
+def prepare_weights(snapshot: Snapshot) -> dict[int, Weight]:
     """Mark the model's tensors before a call makes views of them. The marks last as long as the result."""
-    marked = weights.watch(snapshot.tensors)
+    marked = watch(snapshot.tensors)
     if foreign := [tensor for tensor in snapshot.tensors if id(tensor) not in marked]:
-        weights.move_out_of_files(foreign)
-        marked = weights.watch(snapshot.tensors)
+        move_out_of_files(foreign)
+        marked = watch(snapshot.tensors)
     snapshot.index_storages()
     return marked
 
@@ -55,7 +55,7 @@ class Recording:
     sizes: list[torch.SymInt] = field(default_factory=list)  # The symbolic integers in the outcome.
     changes: list[Change] = field(default_factory=list)  # What the call did to the snapshot.
     asked_about_gradients: list[Tensor] = field(default_factory=list)
-    weights: dict[int, weights.Weight] = field(default_factory=dict)  # The watched externals, by position.
+    weights: dict[int, Weight] = field(default_factory=dict)  # The watched externals, by position.
 
     def run(self, function: Callable[..., Any]) -> None:
         """Make the call. Its exceptions pass through. What stands in the way of a replay is left in the recorder."""
@@ -126,7 +126,7 @@ class Recording:
 
     def _watch_weights(self) -> None:
         recorder = self.recorder
-        marked = weights.watch(recorder.snapshot.tensors)
+        marked = watch(recorder.snapshot.tensors)
         self.weights = {
             position: marked[id(tensor)]
             for position, tensor in enumerate(recorder.externals)

@@ -148,7 +148,10 @@ class Snapshot:
     The entries in `variables` are left out, since each call passes their values as it does its arguments.
     """
 
-    def __init__(self, roots: Sequence[object], variables: Sequence[Slot] = ()) -> None:
+    def __init__(self, roots: Sequence[object], variables: Sequence[Slot] = (), path: str = "") -> None:
+        # The module whose code is called, or whose method is. `path` leads to it from the compiled model.
+        owner = getattr(roots[0], "__self__", None) if isinstance(roots[0], types.MethodType) else roots[0]
+        self.root, self.path = owner if isinstance(owner, Module) else None, path
         self.nodes: list[_Node | _TensorNode] = []
         self.objects: dict[int, object] = {}  # All that was reached, by id.
         self.tensors: list[Tensor] = []  # The plain ones.
@@ -164,14 +167,11 @@ class Snapshot:
         self._names: set[str] = {"forward"}  # All that the code that ran mentions.
         self._storages: dict[int, int] = {}
         self._queue: deque[tuple[object, Place]] = deque()
-        for root in roots:
-            self.add(root)
-        self._add_namespace(vars(torch.nn.functional), _ROOT, list(vars(torch.nn.functional)), follow=False)
-
-    def add(self, root: object, name: str = "") -> None:
-        """Take in an object and all that it holds."""
-        self._queue.append((root, Place(name, "", name)))
+        self._queue.append((roots[0], Place(path, path, "")))
+        for index, root in enumerate(roots[1:]):
+            self._queue.append((root, Place(f"argument{index}", path, "")))
         self._drain()
+        self._add_namespace(vars(torch.nn.functional), _ROOT, list(vars(torch.nn.functional)), follow=False)
 
     def add_code(self, code: types.CodeType, namespace: Contents) -> None:
         """Take in what a function can reach, just before it runs."""
@@ -188,7 +188,8 @@ class Snapshot:
         self._drain()
 
     def add_environment(self) -> None:
-        self.add(vars(os.environ)["_data"], "os.environ")
+        self._follow([vars(os.environ)["_data"]], Place("os.environ", "", ""))
+        self._drain()
 
     def unwatched(self) -> Place | None:
         """Something that the code which ran may have read, and whose changes would go unnoticed."""

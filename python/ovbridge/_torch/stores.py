@@ -9,6 +9,7 @@ import pathlib
 import re
 import threading
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -268,7 +269,7 @@ class Layout:
         return Nature.RECORD if self.base in _BUILT_IN_STORES or issubclass(cls, tuple) else Nature.OTHER
 
 
-layout_of = functools.lru_cache(maxsize=512)(Layout)
+layout_of: Callable[[type], Layout] = functools.lru_cache(maxsize=512)(Layout)
 
 
 def is_too_large(value: object) -> bool:

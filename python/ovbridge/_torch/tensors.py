@@ -88,6 +88,10 @@ def tensors_in(value: object) -> list[Tensor]:
     return []
 
 
+def copy_of_storage(tensor: Tensor) -> torch.UntypedStorage:
+    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).clone().untyped_storage()
+
+
 def view_like(tensor: Tensor, storage: torch.UntypedStorage) -> Tensor:
     """A tensor that lies in `storage` as `tensor` lies in its own."""
     return torch.empty(0, dtype=tensor.dtype).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())

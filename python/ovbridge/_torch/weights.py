@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch import guard
-from ovbridge._torch.tensors import address, describe, placement, storage_id, torch_c, view_like
+from ovbridge._torch.tensors import address, copy_of_storage, describe, placement, storage_id, torch_c, view_like
 
 
 class _Mark:
@@ -126,4 +126,4 @@ def move_out_of_files(tensors: Iterable[Tensor]) -> None:
         if any(start in mapping for mapping in mappings):
             with torch.inference_mode(tensor.is_inference()):
                 whole = tensor.untyped_storage().nbytes() == tensor.nbytes
-                tensor.data = view_like(tensor, tensor.untyped_storage().clone()) if whole else tensor.detach().clone()
+                tensor.data = view_like(tensor, copy_of_storage(tensor)) if whole else tensor.detach().clone()
