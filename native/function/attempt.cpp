@@ -129,9 +129,14 @@ Decision Function::match(Attempt& attempt) {
   {
     const std::lock_guard lock(mutex_);
     Context& known = context(attempt.context);
+    // The very first call may have filled a cache, which is no state that keeps changing.
+    const auto set_something_up = [&](const Variant& variant) {
+      return variant.ticket == 1 && variant.trace->graph.nodes.size() > trace.graph.nodes.size();
+    };
     const auto agrees = [&](const Variant& variant) {
       if (is_dynamic(*variant.trace) || !Signature(*variant.trace).accepts(inputs)) return false;
       const std::optional<Divergence> found = compare_at(variant, trace);
+      if (found && found->kind == Divergence::Kind::host_state && set_something_up(variant)) return false;
       if (found && (!divergence || found->kind < divergence->kind)) divergence = found;
       return !found;
     };

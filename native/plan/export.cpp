@@ -139,6 +139,11 @@ void export_model(const trace::Trace& program, const trace::Trace& eager, std::s
   if (const auto obstacles = find_obstacles(program, regions); !obstacles.empty()) refuse(obstacles);
   Network& network = regions.by_stage().at(1).network;
   rewrite::simplify(network);
+  // The file states the limits that its fast forms rely on, and no others, since `load` holds its inputs to them.
+  for (size_t i = 0; i < network.inputs.size(); ++i) {
+    PortType& type = network.layers.at(static_cast<size_t>(network.inputs[i].port.layer)).outputs[0];
+    if (!regions.needs_limit(program.externals[i].value, type.range)) type.range = full_range(type.dtype);
+  }
   verify(network, eager, inputs, options);
   write::save(write::to_ir(network), path);
 }

@@ -48,7 +48,6 @@ write::InputLimits limits_of(const Endpoint& input, const std::vector<write::Inp
   const auto found = std::ranges::find(recorded, input.name, &write::InputLimits::name);
   write::InputLimits limits = found == recorded.end() ? write::InputLimits{input.name} : *found;
   // Another tool may have changed the model since the limits were recorded.
-  if (!is_integer(input.dtype)) limits.values = {};
   std::erase_if(limits.dims, [&](const write::InputLimits::Dim& dim) {
     return !input.sizes || dim.dim < 0 || dim.dim >= std::ssize(*input.sizes) ||
            (*input.sizes)[static_cast<size_t>(dim.dim)] >= 0;
@@ -61,6 +60,9 @@ write::InputLimits limits_of(const Endpoint& input, const std::vector<write::Inp
 void check_values(const write::InputLimits& limits, const Tensor& tensor) {
   if (limits.values == Range{} || element_count(tensor) == 0) return;
   const Range found = range_of(tensor);
+  if (found == Range{})
+    refuse("Expected the input `", limits.name, "` to be finite, but found NaN or an infinity, which OpenVINO would ",
+           "lose. If such inputs are normal, export the model with an example that has them.");
   if (!found.within(limits.values))
     refuse("Expected the values of the input `", limits.name, "` to lie between ", limits.values.low, " and ",
            limits.values.high, ", but found ", found.low < limits.values.low ? found.low : found.high,

@@ -86,7 +86,7 @@ std::string with_commas_escaped(const std::string& name) {
 
 InputLimits limits_of(std::string name, const PortType& type) {
   InputLimits limits{.name = std::move(name)};
-  if (is_integer(type.dtype) && !full_range(type.dtype).within(type.range)) limits.values = type.range;
+  if (!full_range(type.dtype).within(type.range)) limits.values = type.range;
   for (size_t dim = 0; dim < type.shape.size(); ++dim)
     if (const Size& size = type.shape[dim]; !size.is_static())
       limits.dims.push_back({static_cast<int64_t>(dim), size.range(), size.str()});
