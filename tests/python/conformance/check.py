@@ -1,6 +1,7 @@
 """Runs one entry through `ovbridge.compile`, and compares every call with eager."""
 
 import faulthandler
+import re
 import warnings
 
 import torch
@@ -12,8 +13,8 @@ from conformance.outcome import Outcome, Status
 
 CALLS_TO_REPLAY = 4
 SECONDS_FOR_A_SAMPLE = 300
-# The core compares each plan with the traced call, and gives this cause when it throws one away.
-REJECTED = "differs from eager"
+# What the core says of a plan that differs from the traced call, and of one that OpenVINO cannot compile.
+REJECTED = re.compile("failed its check against eager|list the op that it names")
 # As a share of the largest finite value. The floor is for results that cancel, where eager itself is no closer.
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-12}
 DEFAULT_TOLERANCE = 1e-4
@@ -29,6 +30,7 @@ def names(dtype):
 
 
 def check_entry(name, dtype, limit, extreme_limit):
+    faulthandler.enable()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
@@ -110,7 +112,9 @@ class Trial:
             before = self.compiled.report().replays
             found = difference(run(self.compiled, tensors), expected, not tables.is_uninitialised(self.name))
             report = self.compiled.report()
-            rejected = [fallback.cause for fallback in report.fell_back if REJECTED in fallback.cause]
+            rejected = [
+                fallback.cause for fallback in report.fell_back if REJECTED.search(fallback.cause + fallback.remedy)
+            ]
             if found or (rejected and not tables.is_uninitialised(self.name)):
                 raise Wrong(found or rejected[0])
             if report.replays > before:

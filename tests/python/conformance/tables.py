@@ -41,7 +41,7 @@ def is_binary(name):
 
 
 def is_uninitialised(name):
-    return name in OPS and OPS[name].has_nondeterministic_output
+    return "empty" in name or name.startswith("resize_")
 
 
 def samples(name, dtype, limit):

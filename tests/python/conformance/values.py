@@ -57,7 +57,7 @@ def extremes(name, tensors, every_integer):
         else:
             limits = torch.iinfo(tensor.dtype)
             near = [min(value, limits.max) for value in (2**24 - 1, 2**24 + 1)]
-            specials = [[limits.max], [limits.min], near, [near[0], max(-near[0], limits.min), 0]][choice]
+            specials = [[near[0], max(-near[0], limits.min), 0], near, [limits.max], [limits.min]][choice]
         flat = tensor.flatten().clone()
         places = torch.randperm(len(flat), generator=generator)[: max(1, min(len(flat) // 3, 4))]
         for turn, place in enumerate(places):
