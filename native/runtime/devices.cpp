@@ -1,6 +1,7 @@
 #include "runtime/devices.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "base/error.h"
@@ -16,6 +17,9 @@ constexpr double kWorkForThreads = 1e6;
 
 // The CPU plugin keeps kernels for each shape that it meets. This many of each kind cover a service's usual sizes.
 constexpr const char* kCachedKernels = "512";
+
+// The C API would read the text of these as a structure, and crash.
+constexpr std::array kPointerProperties = {"CACHE_ENCRYPTION_CALLBACKS", "OCL_CONTEXT", "OCL_QUEUE", "VA_DEVICE", "MEM_HANDLE"};
 
 // Loads only that device's plugin, where listing the devices would load them all.
 bool answers(const std::string& device, const char* property) {
@@ -67,6 +71,9 @@ std::map<std::string, std::string> compile_properties(const Options& options, do
     cpu["INFERENCE_NUM_THREADS"] = std::to_string(std::max<int64_t>(options.threads, 1));
   if (dynamic) cpu["CPU_RUNTIME_CACHE_CAPACITY"] = kCachedKernels;
 
+  for (const char* key : kPointerProperties)
+    if (options.config.contains(key))
+      throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected `config` to hold text, but found ", key, ", which takes a pointer."));
   std::map<std::string, std::string> properties = options.config;
   properties.emplace("PERFORMANCE_HINT", "LATENCY");
   if (options.device == "CPU") {
