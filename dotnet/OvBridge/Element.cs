@@ -1,19 +1,23 @@
 using System.Buffers;
 using System.Numerics.Tensors;
+using System.Runtime.CompilerServices;
 
 namespace OvBridge;
 
 /// <summary>A .NET type that tensors can hold, and the core's number for it.</summary>
-internal sealed record Element(
-    OvbDtype Dtype, Type Type, int Size, Func<nint[], ITensor> Allocate, Func<IReadOnlyTensor, MemoryHandle> Pin)
+internal sealed unsafe record Element(
+    OvbDtype Dtype, Type Type, int Size, Func<nint[], ITensor> Allocate, Element.Pinner Pin)
 {
     private static readonly Element[] All =
     [
         Row<float>(OvbDtype.Float32), Row<double>(OvbDtype.Float64), Row<Half>(OvbDtype.Float16),
         Row<long>(OvbDtype.Int64), Row<int>(OvbDtype.Int32), Row<short>(OvbDtype.Int16), Row<sbyte>(OvbDtype.Int8),
-        Row<ulong>(OvbDtype.Uint64), Row<uint>(OvbDtype.Uint32), Row<ushort>(OvbDtype.Uint16), Row<byte>(OvbDtype.Uint8),
-        Row<bool>(OvbDtype.Bool),
+        Row<ulong>(OvbDtype.Uint64), Row<uint>(OvbDtype.Uint32), Row<ushort>(OvbDtype.Uint16),
+        Row<byte>(OvbDtype.Uint8), Row<bool>(OvbDtype.Bool),
     ];
+
+    /// <summary>Pins a tensor, and gives the address of its first element.</summary>
+    public delegate MemoryHandle Pinner(IReadOnlyTensor tensor, out void* first);
 
     public static Element Of(Type type)
     {
@@ -25,7 +29,7 @@ internal sealed record Element(
             }
         }
         throw new OvBridgeException(
-            $"Expected elements of one of the types {string.Join(", ", All.Select(e => e.Type.Name))}, but found {type.Name}.");
+            $"Expected elements of {string.Join(", ", All.Select(row => row.Type.Name))}, but found {type.Name}.");
     }
 
     public static Element Of(IReadOnlyTensor tensor) =>
@@ -35,10 +39,17 @@ internal sealed record Element(
 
     public static Element Of(OvbDtype dtype, string port) =>
         Array.Find(All, element => element.Dtype == dtype)
-        ?? throw new OvBridgeException($"Expected `{port}` to have a type that .NET has, but found {dtype}. Export the model with float32 inputs and outputs.");
+        ?? throw new OvBridgeException(
+            $"Expected `{port}` to have a type that .NET has, but found {dtype}. Export it as float32.");
 
-    private static unsafe Element Row<T>(OvbDtype dtype) where T : unmanaged =>
-        new(dtype, typeof(T), sizeof(T),
-            lengths => Tensor.CreateFromShapeUninitialized<T>(lengths),
-            tensor => ((Tensor<T>)tensor).GetPinnedHandle());
+    private static Element Row<T>(OvbDtype dtype) where T : unmanaged =>
+        new(dtype, typeof(T), sizeof(T), lengths => Tensor.CreateFromShapeUninitialized<T>(lengths), PinTensor<T>);
+
+    private static MemoryHandle PinTensor<T>(IReadOnlyTensor tensor, out void* first) where T : unmanaged
+    {
+        var typed = (Tensor<T>)tensor;
+        MemoryHandle pin = typed.GetPinnedHandle();  // Its pointer is to the whole array, even for a slice.
+        first = Unsafe.AsPointer(ref typed.AsTensorSpan().GetPinnableReference());
+        return pin;
+    }
 }

@@ -32,7 +32,7 @@ public sealed record Options
     /// <summary>The precision to compute in: <c>f32</c>.</summary>
     public string? Precision { get; init; }
 
-    /// <summary>If false, all of the model runs on OpenVINO, or <see cref="UnsupportedOpException"/> is thrown.</summary>
+    /// <summary>If false, what cannot run on OpenVINO throws <see cref="UnsupportedOpException"/>.</summary>
     public bool? Fallback { get; init; }
 
     /// <summary>The default is <see cref="Placement.Fastest"/>, unless <see cref="Fallback"/> is false.</summary>
@@ -45,7 +45,7 @@ public sealed record Options
     /// <summary>ATen ops to keep in the framework, such as <c>aten::relu</c>.</summary>
     public IReadOnlyList<string>? DisabledOps { get; init; }
 
-    /// <summary>The number of threads for one call on the CPU. The default, 0, chooses by the size of the model.</summary>
+    /// <summary>Threads for one call on the CPU. The default, 0, chooses by the size of the model.</summary>
     public int? Threads { get; init; }
 
     /// <summary>If false, a compiled model runs as the original does.</summary>
@@ -59,8 +59,11 @@ public sealed record Options
         .GroupBy(size => size.Argument)
         .ToDictionary(
             sizes => sizes.Key,
-            sizes => sizes.GroupBy(size => size.Dim).ToDictionary(dim => dim.Key, dim => new[] { dim.Last().Low, dim.Last().High }));
+            sizes => sizes
+                .GroupBy(size => size.Dim)
+                .ToDictionary(dim => dim.Key, dim => new[] { dim.Last().Low, dim.Last().High }));
 
     /// <summary>The options as the core reads them. The core alone checks them.</summary>
-    internal static string ToJson(Options? options) => JsonSerializer.Serialize(options ?? new(), CoreJson.Default.CoreOptions);
+    internal static string ToJson(Options? options) =>
+        JsonSerializer.Serialize(options ?? new(), CoreJson.Default.CoreOptions);
 }

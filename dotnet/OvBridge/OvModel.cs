@@ -43,7 +43,7 @@ public sealed unsafe class OvModel : IDisposable
         }
     }
 
-    /// <summary>Runs a model with one input and one output, both in row-major order, without allocating for them.</summary>
+    /// <summary>Runs a model with one input and one output on the caller's memory, in row-major order.</summary>
     /// <exception cref="OvBridgeException">A span has the wrong type or length, or a value is out of range.</exception>
     public void Run<TInput, TOutput>(ReadOnlySpan<TInput> input, Span<TOutput> output)
         where TInput : unmanaged
@@ -52,7 +52,8 @@ public sealed unsafe class OvModel : IDisposable
         if (_inputs.Length != 1 || _outputs.Length != 1)
         {
             throw new OvBridgeException(
-                $"Expected one input and one output to go with spans, but found {_inputs.Length} and {_outputs.Length}. Pass tensors.");
+                "Expected one input and one output to go with spans, "
+                + $"but found {_inputs.Length} and {_outputs.Length}. Pass tensors.");
         }
         fixed (TInput* inputData = input)
         fixed (TOutput* outputData = output)
@@ -63,7 +64,7 @@ public sealed unsafe class OvModel : IDisposable
         }
     }
 
-    /// <summary>Runs the model on a <see cref="Tensor{T}"/> for each input, in order. They may have any strides.</summary>
+    /// <summary>Runs the model on a <see cref="Tensor{T}"/> for each input, in order, with any strides.</summary>
     /// <exception cref="OvBridgeException">An input is missing, or has the wrong type, shape or values.</exception>
     public OvOutputs Run(params ReadOnlySpan<IReadOnlyTensor> inputs)
     {
@@ -74,7 +75,8 @@ public sealed unsafe class OvModel : IDisposable
         using PinnedTensors pinned = new(inputs, _inputs);
         fixed (OvbTensor* sources = pinned.Described)
         {
-            return new OvOutputs(_outputs, Array.TrueForAll(_outputs, port => port.IsStatic) ? RunStatic(sources) : RunSized(sources));
+            bool isStatic = Array.TrueForAll(_outputs, port => port.IsStatic);
+            return new OvOutputs(_outputs, isStatic ? RunStatic(sources) : RunSized(sources));
         }
     }
 
@@ -107,15 +109,16 @@ public sealed unsafe class OvModel : IDisposable
         var results = new ITensor[_outputs.Length];
         fixed (OvbTensor* outputs = new OvbTensor[results.Length])
         {
-            Native.ovb_model_run_sized(_handle, sources, _inputs.Length, outputs, results.Length, out ResultsHandle owner).ThrowIfSet();
+            Native.ovb_model_run_sized(_handle, sources, _inputs.Length, outputs, results.Length, out ResultsHandle owner)
+                .ThrowIfSet();
             using (owner)
             {
                 for (int i = 0; i < results.Length; i++)
                 {
                     results[i] = _outputs[i].Allocate(new ReadOnlySpan<long>(outputs[i].Sizes, (int)outputs[i].Rank));
                     long size = results[i].FlattenedLength * _outputs[i].Element.Size;
-                    using MemoryHandle target = _outputs[i].Element.Pin(results[i]);
-                    Buffer.MemoryCopy(outputs[i].Data, target.Pointer, size, size);
+                    using MemoryHandle pin = _outputs[i].Element.Pin(results[i], out void* target);
+                    Buffer.MemoryCopy(outputs[i].Data, target, size, size);
                 }
             }
         }
@@ -133,12 +136,12 @@ public sealed unsafe class OvModel : IDisposable
             Described = new OvbTensor[tensors.Length];
             for (int i = 0; i < tensors.Length; i++)
             {
-                Described[i] = ports[i].Describe(tensors[i] ?? throw new OvBridgeException($"Expected {ports[i]}, but found null."));
+                Described[i] = ports[i].Describe(
+                    tensors[i] ?? throw new OvBridgeException($"Expected {ports[i]}, but found null."));
             }
             for (int i = 0; i < tensors.Length; i++)
             {
-                _pins[i] = Element.Of(tensors[i]).Pin(tensors[i]);
-                Described[i].Data = _pins[i].Pointer;
+                _pins[i] = Element.Of(tensors[i]).Pin(tensors[i], out Described[i].Data);
             }
         }
 

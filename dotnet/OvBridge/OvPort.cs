@@ -24,8 +24,11 @@ public sealed class OvPort
     internal bool IsStatic => _sizes is not null && !_sizes.Contains(-1);
 
     /// <summary>Such as <c>images: Single[?, 3, 224, 224]</c>.</summary>
-    public override string ToString() =>
-        $"{Name}: {ElementType.Name}[{string.Join(", ", _sizes?.Select(size => size < 0 ? "?" : $"{size}") ?? ["..."])}]";
+    public override string ToString()
+    {
+        IEnumerable<string> sizes = _sizes?.Select(size => size < 0 ? "?" : $"{size}") ?? ["..."];
+        return $"{Name}: {ElementType.Name}[{string.Join(", ", sizes)}]";
+    }
 
     /// <summary><see cref="Tensor{T}"/> has no rank 0, so a scalar is a tensor of one element.</summary>
     internal ITensor Allocate(ReadOnlySpan<long> sizes) =>
@@ -54,7 +57,8 @@ public sealed class OvPort
     {
         if (_sizes is null || _sizes.AsSpan().Count(-1) > 1)
         {
-            throw new OvBridgeException($"Expected at most one varying size to go with a span, but found {this}. Pass tensors.");
+            throw new OvBridgeException(
+                $"Expected at most one varying size to go with a span, but found {this}. Pass tensors.");
         }
         long known = 1;
         foreach (long size in _sizes)
@@ -71,6 +75,7 @@ public sealed class OvPort
         }
         return count == length
             ? described
-            : throw new OvBridgeException($"Expected {(IsStatic ? "" : "a multiple of ")}{known} elements for {this}, but found {length}.");
+            : throw new OvBridgeException(
+                $"Expected {(IsStatic ? "" : "a multiple of ")}{known} elements for {this}, but found {length}.");
     }
 }
