@@ -3,8 +3,9 @@ using System.Text.Json.Serialization;
 
 namespace OvBridge;
 
-/// <summary>The JSON documents that the core reads and writes. Generated code keeps them working when trimmed.</summary>
-[JsonSourceGenerationOptions(PropertyNamingPolicy = JsonKnownNamingPolicy.SnakeCaseLower, UseStringEnumConverter = true)]
+/// <summary>The core's JSON documents. Generated code keeps them working in a trimmed application.</summary>
+[JsonSourceGenerationOptions(
+    PropertyNamingPolicy = JsonKnownNamingPolicy.SnakeCaseLower, UseStringEnumConverter = true)]
 [JsonSerializable(typeof(Options), TypeInfoPropertyName = "CoreOptions")]
 [JsonSerializable(typeof(Report))]
 [JsonSerializable(typeof(ModelDescription))]

@@ -19,7 +19,9 @@ internal sealed partial class ErrorHandle
         {
             if (!IsInvalid)
             {
-                throw Code == OvbCode.Unsupported ? new UnsupportedOpException(Message) : new OvBridgeException(Message);
+                throw Code == OvbCode.Unsupported
+                    ? new UnsupportedOpException(Message)
+                    : new OvBridgeException(Message);
             }
         }
     }

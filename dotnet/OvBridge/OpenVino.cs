@@ -11,7 +11,7 @@ public static class OpenVino
         return CoreJson.Parse<string[]>(json);
     }
 
-    /// <summary>Sets the defaults for whatever is compiled or loaded later, in place of any that were set before.</summary>
+    /// <summary>Sets the defaults for whatever is compiled or loaded later, in place of earlier ones.</summary>
     /// <exception cref="OvBridgeException">A value is not valid. The message says which ones are.</exception>
     public static void Configure(Options options) => Native.ovb_configure(Options.ToJson(options)).ThrowIfSet();
 }

@@ -109,8 +109,8 @@ public sealed unsafe class OvModel : IDisposable
         var results = new ITensor[_outputs.Length];
         fixed (OvbTensor* outputs = new OvbTensor[results.Length])
         {
-            Native.ovb_model_run_sized(_handle, sources, _inputs.Length, outputs, results.Length, out ResultsHandle owner)
-                .ThrowIfSet();
+            Native.ovb_model_run_sized(
+                _handle, sources, _inputs.Length, outputs, results.Length, out ResultsHandle owner).ThrowIfSet();
             using (owner)
             {
                 for (int i = 0; i < results.Length; i++)

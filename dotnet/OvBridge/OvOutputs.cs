@@ -19,10 +19,10 @@ public sealed class OvOutputs
     {
         if (index < 0 || index >= Count)
         {
-            throw new OvBridgeException($"Expected the position of an output, from 0 to {Count - 1}, but found {index}.");
+            throw new OvBridgeException($"Expected an output from 0 to {Count - 1}, but found {index}.");
         }
         return _tensors[index] as Tensor<T>
-            ?? throw new OvBridgeException($"Expected the element type of {_ports[index]}, but found {typeof(T).Name}.");
+            ?? throw new OvBridgeException($"Expected {_ports[index]}, but found {typeof(T).Name}.");
     }
 
     /// <summary>The output with a name.</summary>
@@ -31,5 +31,6 @@ public sealed class OvOutputs
         Array.FindIndex(_ports, port => port.Name == name) is int index and >= 0
             ? Get<T>(index)
             : throw new OvBridgeException(
-                $"Expected one of the outputs {string.Join(", ", _ports.Select(port => port.Name))}, but found `{name}`.");
+                $"Expected one of the outputs {string.Join(", ", _ports.Select(port => port.Name))}, "
+                + $"but found `{name}`.");
 }

@@ -9,7 +9,7 @@ namespace OvBridge;
 /// <param name="Remedy">What would change that.</param>
 public sealed record Fallback(string Op, string Module, string Cause, string Remedy);
 
-/// <summary>What had run on OpenVINO when the report was made, and what had not and why. It prints as a table.</summary>
+/// <summary>What has run on OpenVINO so far, and what has not and why. It prints as a table.</summary>
 public sealed class Report
 {
     [JsonConstructor]

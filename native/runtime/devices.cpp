@@ -19,7 +19,8 @@ constexpr double kWorkForThreads = 1e6;
 constexpr const char* kCachedKernels = "512";
 
 // The C API would read the text of these as a structure, and crash.
-constexpr std::array kPointerProperties = {"CACHE_ENCRYPTION_CALLBACKS", "OCL_CONTEXT", "OCL_QUEUE", "VA_DEVICE", "MEM_HANDLE"};
+constexpr std::array kPointerProperties = {"CACHE_ENCRYPTION_CALLBACKS", "OCL_CONTEXT", "OCL_QUEUE", "VA_DEVICE",
+                                           "MEM_HANDLE"};
 
 // Loads only that device's plugin, where listing the devices would load them all.
 bool answers(const std::string& device, const char* property) {
@@ -73,7 +74,8 @@ std::map<std::string, std::string> compile_properties(const Options& options, do
 
   for (const char* key : kPointerProperties)
     if (options.config.contains(key))
-      throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected `config` to hold text, but found ", key, ", which takes a pointer."));
+      throw Error(OVB_CODE_INVALID_ARGUMENT,
+                  text("Expected `config` to hold text, but found ", key, ", which takes a pointer."));
   std::map<std::string, std::string> properties = options.config;
   properties.emplace("PERFORMANCE_HINT", "LATENCY");
   if (options.device == "CPU") {

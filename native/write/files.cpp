@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "write/ir.h"
 
 namespace ovb::write {
@@ -136,6 +137,8 @@ std::optional<double> weights_needed(const pugi::xml_document& document) {
 }  // namespace
 
 void save(const Ir& ir, const fs::path& path) {
+  if (strings::lower_case(path.extension().string()) != ".xml")
+    throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected a path that ends in .xml, but found ", path.string(), "."));
   const std::string xml = with_notes(ir);
   const Draft model(path);
   const Draft weights(weights_path(path));

@@ -103,7 +103,12 @@ def test_wrong_input(tmp_path, x, found):
 def test_wrong_set_of_inputs(tmp_path):
     model = ovbridge.load(ir_files.sum_and_difference(tmp_path, [1]))
     x = np.float32([1])
-    for args, kwargs, found in [((x,), {}, "1"), ((x, x, x), {}, "3"), ((x,), {"a": x}, "a by"), ((x,), {"c": x}, "c by")]:
+    for args, kwargs, found in [
+        ((x,), {}, "1"),
+        ((x, x, x), {}, "3"),
+        ((x,), {"a": x}, "a by"),
+        ((x,), {"c": x}, "c by"),
+    ]:
         with raises(ovbridge.InvalidArgumentError, "Expected 2 inputs (a, b), but found", found):
             model(*args, **kwargs)
     with raises(KeyError, "sum, difference", "product"):

@@ -117,3 +117,10 @@ def test_a_failed_export_leaves_earlier_files_whole(path):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(ovbridge.FileError, match=r"Cannot write .*absent/model\.xml: No such file"):
         ovbridge.export(nn.Linear(4, 4), (torch.randn(1, 4),), tmp_path / "absent" / "model.xml")
+
+
+@pytest.mark.parametrize("name", ["model.bin", "model.onnx", "model"])
+def test_the_path_must_end_in_xml(tmp_path, name):
+    with pytest.raises(ovbridge.InvalidArgumentError, match=rf"\.xml.*{name}"):
+        ovbridge.export(nn.Linear(4, 4), (torch.randn(1, 4),), tmp_path / name)
+    assert not list(tmp_path.iterdir())

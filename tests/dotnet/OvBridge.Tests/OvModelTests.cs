@@ -95,7 +95,7 @@ public sealed class OvModelTests : IDisposable
         using var model = OvModel.Load(_files.Doubling("2,3"));
         Assert.Contains("float32[2, 3], but found float32[3, 2]", MessageOf(() => model.Run(Counting(3, 2))));
         Assert.Contains("but found float64[2, 3]", MessageOf(() => model.Run(new double[6], new float[6])));
-        Assert.Contains("6 elements for y: Single[2, 3], but found 5", MessageOf(() => model.Run(new float[6], new float[5])));
+        Assert.Contains("y: Single[2, 3], but found 5", MessageOf(() => model.Run(new float[6], new float[5])));
         Assert.Contains("inputs (x), but found 2", MessageOf(() => model.Run(Counting(2, 3), Counting(2, 3))));
         Assert.Contains("Single[2, 3], but found Int32", MessageOf(() => model.Run(Counting(2, 3)).Get<int>()));
         Assert.Contains("outputs y, but found `z`", MessageOf(() => model.Run(Counting(2, 3)).Get<float>("z")));

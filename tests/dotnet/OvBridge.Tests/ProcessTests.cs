@@ -67,7 +67,8 @@ public sealed class ProcessTests : IDisposable
     [Fact]
     public void AMissingLibraryNamesThePackageAndTheLoadersError()
     {
-        string message = Assert.Throws<OvBridgeException>(() => Native.Load("absent", typeof(Native).Assembly, null)).Message;
+        string message =
+            Assert.Throws<OvBridgeException>(() => Native.Load("absent", typeof(Native).Assembly, null)).Message;
         Assert.Contains("OvBridge.Runtime.linux-x64", message);
         Assert.Contains("libabsent.so: cannot open shared object file", message);
     }
