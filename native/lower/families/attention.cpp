@@ -63,10 +63,10 @@ Lowered flash_attention(const Call& call) {
   Value bias = call.optional_tensor("attn_mask");
   const bool causal = call.flag("is_causal");
   // Plugins disagree on which corner the diagonal of an oblong causal mask starts from.
-  if (!bias && (!causal || rows == columns)) return attend(heads, {}, scale, causal);
+  if (!call.has("attn_mask") && (!causal || rows == columns)) return attend(heads, {}, scale, causal);
 
   if (bias && bias.dtype() == DType::boolean) bias = where(bias, 0.0, -kInfinity);
-  const bool keeps_every_row = !bias || is_representable(bias);
+  const bool keeps_every_row = !call.has("attn_mask") || is_representable(bias);
   if (!keeps_every_row && !is_from_booleans(bias)) builder.require(bias < kInfinity, "its mask holds NaN or +inf");
   if (causal) {
     bias = where(iota(builder, columns) <= unsqueeze(iota(builder, rows), 1), bias ? Operand(bias) : 0.0, -kInfinity);

@@ -31,7 +31,7 @@ Value with_running_statistics(const Call& call) {
   const Value variance = call.tensor("running_var");
   const double eps = call.number("eps");
 
-  const auto known = [](const Value& v) { return !v || !constant_floats(v).empty(); };
+  const auto known = [](const Value& v) { return v ? !constant_floats(v).empty() : true; };
   if (!std::ranges::all_of(std::vector{weight, bias, centre, variance}, known)) {
     const Value scale = (weight ? Operand(weight) : 1.0) / sqrt(variance + eps);
     const Value shift = (bias ? Operand(bias) : 0.0) - centre * scale;
@@ -40,9 +40,8 @@ Value with_running_statistics(const Call& call) {
 
   const size_t channels = constant_floats(centre).size();
   const auto elements = [channels](const Value& v, double absent) {
-    if (!v) return std::vector(channels, absent);
-    const std::span<const float> floats = constant_floats(v);
-    return std::vector<double>(floats.begin(), floats.end());
+    return v ? std::vector<double>(constant_floats(v).begin(), constant_floats(v).end())
+             : std::vector(channels, absent);
   };
   std::vector<double> scale = elements(weight, 1);
   std::vector<double> shift = elements(bias, 0);

@@ -41,10 +41,9 @@ Value affine(const Value& x, const Value& weight, const Value& bias) {
 }
 
 Value per_channel(const Value& vector, int64_t rank) {
-  if (!vector) return {};
   Shape shape(static_cast<size_t>(rank), 1);
-  shape.at(1) = element_count(vector.shape());
-  return reshape(vector, shape);
+  if (vector) shape.at(1) = element_count(vector.shape());
+  return vector ? reshape(vector, shape) : Value();
 }
 
 Value standardize(const Value& x, const Ints& dims, double eps) {
