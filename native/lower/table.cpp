@@ -117,7 +117,7 @@ std::vector<Value> lower_node(Builder& builder, const Graph& graph, const Node& 
   results.resize(node.results.size());
   for (size_t i = 0; i < results.size(); ++i) {
     if (!used(node.results[i])) continue;
-    if (!results[i]) throw Declined(text("its result ", i, " has no lowering"));
+    if (!static_cast<bool>(results[i])) throw Declined(text("its result ", i, " has no lowering"));
     results[i] = to_result(results[i], graph[node.results[i]]);
   }
   return results;
