@@ -1,0 +1,138 @@
+"""Ops that stay in PyTorch, between the regions that run on OpenVINO."""
+
+import pytest
+import torch
+from support import assert_agrees, assert_replays_like_eager, on_openvino, randomise, replay, warm_up
+from torch import nn
+
+import ovbridge
+
+pytestmark = [pytest.mark.usefixtures("no_grad"), pytest.mark.filterwarnings("ignore:Part of this model")]
+
+custom_calls = []
+
+
+@torch.library.custom_op("ovbridge_test::reverse", mutates_args=())
+def reverse(x: torch.Tensor) -> torch.Tensor:
+    custom_calls.append("reverse")
+    return torch.from_numpy(x.numpy()[::-1].copy())
+
+
+@torch.library.custom_op("ovbridge_test::double_", mutates_args=["x"])
+def double_(x: torch.Tensor) -> None:
+    custom_calls.append("double_")
+    x.numpy()[:] *= 2
+
+
+def ops_that_fell_back(fast):
+    return {entry.op for entry in fast.report().fell_back}
+
+
+class Spectrogram(nn.Module):
+    def forward(self, x):
+        return torch.stft(x, 16, window=torch.hann_window(16), return_complex=True).abs()
+
+
+def test_an_odd_op_in_front_of_a_network():
+    model = randomise(nn.Sequential(Spectrogram(), nn.Conv1d(9, 4, 3), nn.ReLU()))
+    fast = assert_replays_like_eager(model, lambda: (torch.randn(2, 64),), disabled_ops=["aten::_fft_r2c"])
+    assert "aten::convolution" in fast.report().ran_on_openvino
+    assert ("aten::_fft_r2c", "0") in [(entry.op, entry.module) for entry in fast.report().fell_back]
+
+
+def test_without_fallback_a_declined_op_is_an_error():
+    fast = ovbridge.compile(nn.Sequential(nn.Linear(3, 3), nn.Tanh()).eval(), fallback=False, disabled_ops=["tanh"])
+    with pytest.raises(ovbridge.UnsupportedOpError, match=r"aten::tanh in module 1 \(Tanh\)"):
+        fast(torch.randn(3))
+
+
+def test_a_custom_op_runs_once_for_each_call():
+    def function(x):
+        y = reverse(x + 1)
+        double_(y)
+        return y.sin()
+
+    fast = on_openvino(function)
+    for _ in range(4):
+        x = torch.randn(5)
+        custom_calls.clear()
+        assert_agrees(fast(x), ((x + 1).flip(0) * 2).sin())
+        assert custom_calls == ["reverse", "double_"]
+    assert fast.report().replays == 2 and "ovbridge_test::reverse" in ops_that_fell_back(fast)
+
+
+def test_random_ops_give_eagers_values():
+    model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(), nn.Linear(8, 8))
+
+    def function(x):
+        y = model(x + torch.randn_like(x))
+        return y * torch.rand(()) if x.sum() > 0 else y
+
+    inputs = [torch.rand(8) * sign for sign in (1, 1, 1, -1, 1, -1, -1, 1, -1)]
+
+    def results(function):
+        torch.manual_seed(1)
+        return [*map(function, inputs), torch.rand(1)]
+
+    fast = on_openvino(function)
+    assert_agrees(results(fast), results(function))
+    assert fast.report().replays >= 4
+
+
+def test_an_index_out_of_range_raises_eagers_error():
+    model = nn.Embedding(4, 2).eval()
+    fast = warm_up(on_openvino(model, fallback=False), torch.tensor([1]))
+    with pytest.raises(IndexError):
+        fast(torch.tensor([4]))
+    assert_agrees(replay(fast, torch.tensor([3])), model(torch.tensor([3])))
+
+
+def test_an_error_that_the_model_catches():
+    def function(x):
+        try:
+            return torch.linalg.cholesky(x) + 1
+        except torch.linalg.LinAlgError:
+            return -x
+
+    fast = on_openvino(function)
+    for sign in (-1, -1, -1, 1, 1, 1, -1):
+        assert_agrees(fast(torch.eye(2) * sign), function(torch.eye(2) * sign))
+
+
+def test_constants_that_only_the_host_understands():
+    assert_replays_like_eager(lambda x: ((x + 1) * 2j).imag.clamp(-torch.inf, 9), lambda: (torch.randn(4),))
+
+
+def test_an_op_without_a_lowering_runs_as_its_decomposition():
+    from ovbridge._native import lib
+
+    assert not lib.ovb_has_lowering(b"aten::glu_backward"), "choose another op for this test"
+    function = lambda gradient, x: torch.ops.aten.glu_backward(gradient, x, 0)  # noqa: E731
+    assert_replays_like_eager(function, lambda: (torch.randn(3), torch.randn(6)), fallback=False)
+
+
+def test_fused_attention_runs_on_openvino():
+    attention = randomise(nn.MultiheadAttention(8, 2, batch_first=True))
+    assert_replays_like_eager(lambda x: attention(x, x, x), lambda: (torch.randn(2, 5, 8),), fallback=False)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_an_encoder_treats_padding_as_its_fast_path_does():
+    model = randomise(nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1))
+    fast, padding = on_openvino(model), torch.arange(5) >= torch.tensor([[5], [3]])
+    for _ in range(6):
+        x = torch.randn(2, 5, 8)
+        assert_agrees(fast(x, src_key_padding_mask=padding), model(x, src_key_padding_mask=padding))
+
+
+def test_a_length_is_not_frozen():
+    model = randomise(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    fast, x = warm_up(on_openvino(model, fallback=False), torch.randn(2, 5, 8)), torch.randn(3, 9, 8)
+    assert_agrees(fast(x), model(x))
+    assert_agrees(replay(warm_up(fast, torch.randn(3, 9, 8)), x), model(x))
+
+
+@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM, nn.RNN])
+def test_a_recurrent_layer_is_one_op(layer):
+    fast = assert_replays_like_eager(layer(3, 4).eval(), lambda: (torch.randn(6, 2, 3),), fallback=False)
+    assert fast.report().ran_on_openvino.keys() & {"aten::gru", "aten::lstm", "aten::rnn_tanh"}

@@ -1,0 +1,117 @@
+"""Forgetting `no_grad` keeps the speed, and a backward pass still gives eager's gradients."""
+
+import pytest
+import torch
+from support import assert_agrees, on_openvino, randomise, replay, warm_up
+from torch import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
+
+
+@pytest.fixture
+def model():
+    return randomise(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 4)))
+
+
+def sample(requires_grad=False):
+    return torch.randn(3, 4, requires_grad=requires_grad)
+
+
+def gradients(output, *sources):
+    return torch.autograd.grad(output.square().sum(), sources)
+
+
+@pytest.mark.parametrize("input_needs_gradient", [False, True])
+def test_an_eval_model_is_replayed_and_differentiable(model, input_needs_gradient):
+    fast, x = warm_up(on_openvino(model, fallback=False), sample(input_needs_gradient)), sample(input_needs_gradient)
+    sources = [*model.parameters(), *[x] * input_needs_gradient]
+    assert_agrees(gradients(replay(fast, x), *sources), gradients(model(x), *sources))
+
+
+def test_outputs_require_gradients_as_in_eager(model):
+    def function(x):
+        y = model(x)
+        return y, y.detach() * 2, y.argmax(), x + 1
+
+    fast = warm_up(on_openvino(function), sample())
+    assert [output.requires_grad for output in replay(fast, sample())] == [True, False, False, False]
+    model.requires_grad_(False)
+    assert not any(output.requires_grad for output in fast(sample()))
+
+
+def test_an_output_that_is_fed_back_and_a_second_derivative(model):
+    def penalty_gradients(function, x):
+        (slope,) = torch.autograd.grad(function(function(x)).sum(), model[0].weight, create_graph=True)
+        return slope, gradients(slope, x, model[0].weight, model[3].weight)
+
+    fast, x = warm_up(on_openvino(model), sample(True)), sample(True)
+    assert_agrees(gradients(fast(fast(x)), *model.parameters()), gradients(model(model(x)), *model.parameters()))
+    assert_agrees(penalty_gradients(fast, x), penalty_gradients(model, x))
+    assert fast.report().traces == 2
+
+
+def test_what_changes_before_the_backward_pass_does_not_matter(model):
+    fast, x = warm_up(on_openvino(model), sample()), sample()
+    expected = gradients(model(x), *model.parameters())
+    output = replay(fast, x).mul_(1)
+    x.zero_()
+    model.train()
+    assert_agrees(gradients(output, *model.parameters()), expected)
+    assert model[1].training and model[1].num_batches_tracked == 0
+
+
+def test_a_weight_that_is_overwritten_before_the_backward_pass_is_an_error(model):
+    output = replay(warm_up(on_openvino(model), sample()), sample())
+    model[3].weight.detach().mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        output.sum().backward()
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
+def test_a_custom_backward():
+    fast = warm_up(on_openvino(lambda x: StraightThrough.apply(x * 3), fallback=False), sample(True))
+    x = sample(True)
+    replay(fast, x).sum().backward()
+    assert_agrees(x.grad, torch.full((3, 4), 3.0))
+
+
+def test_a_gradient_hook_runs_once(model):
+    fast, x = warm_up(on_openvino(model), sample()), sample()
+    model[0].weight.register_hook(lambda gradient: gradient * 2)
+    assert_agrees(gradients(fast(x), model[0].weight), gradients(model(x), model[0].weight))
+
+
+@pytest.mark.parametrize("kind", ["random", "write", "view"])
+def test_what_cannot_be_recomputed_runs_eagerly(model, kind):
+    functions = {
+        "random": lambda x: model(x) * torch.rand(4),
+        "write": lambda x: model(x.add_(1)),
+        "view": lambda x: model[0].weight[:3] if model(x).ndim else None,
+    }
+    fast, x = on_openvino(functions[kind]), sample()
+    for _ in range(4):
+        torch.manual_seed(1)
+        found = gradients(fast(x.clone()), model[0].weight)
+        torch.manual_seed(1)
+        assert_agrees(found, gradients(functions[kind](x.clone()), model[0].weight))
+
+
+def test_training_runs_eagerly_and_is_reported(model):
+    fast, optimizer, x = on_openvino(model), torch.optim.SGD(model.parameters(), 0.1), sample()
+    warm_up(fast, x)
+    replays = fast.train().report().replays
+    for _ in range(4):
+        fast(sample()).square().mean().backward()
+        optimizer.step()
+    assert fast.report().replays == replays and model[1].num_batches_tracked == 4
+    assert "training mode" in fast.report().fell_back[0].cause
+    assert_agrees(replay(warm_up(fast.eval(), sample()), x), model(x))
