@@ -199,6 +199,7 @@ const Needs& Recorder::call(Node node, std::span<const Tensor> tensors, const In
     const bool reshapes_itself = kInPlaceViews.contains(frame.node.op);
     if (reshapes_itself) {
       frame.node.op = functional_name(frame.node.op);
+      if (frame.node.op == "aten::transpose") frame.node.overload = "int";
       for (NamedArgument& named : frame.node.arguments) named.written = false;
     }
     declare_hidden_writes(frame.node);

@@ -1,5 +1,6 @@
 // How a call's results and writes leave the graph.
 #include <algorithm>
+#include <map>
 
 #include "trace/recorder.h"
 #include "trace/signature.h"
@@ -36,6 +37,18 @@ Tensor located(const Tensor& root, const Tensor& view) {
   out.data =
       static_cast<std::byte*>(view.data) - view.offset * item_size(dtype(view)) + root.offset * item_size(dtype(root));
   return out;
+}
+
+// As the results of expand and unfold may. A copy of one would be larger, and writes to it would not spread.
+bool repeats_elements(const Tensor& tensor) {
+  std::multimap<int64_t, int64_t> sizes_by_stride;
+  for (int64_t dim = 0; dim < tensor.rank; ++dim) sizes_by_stride.emplace(tensor.strides[dim], tensor.sizes[dim]);
+  int64_t extent = 1;
+  for (const auto& [stride, size] : sizes_by_stride) {
+    if (size > 1 && stride < extent) return true;
+    extent += (size - 1) * stride;
+  }
+  return false;
 }
 
 }  // namespace
@@ -108,7 +121,7 @@ const Needs& Recorder::outputs(std::span<const Tensor> tensors) {
       Alias& root = aliases[i]->root();
       if (!known.contains(aliases[i]) && !known.contains(&root)) {
         // Nobody can tell that a lone view shares memory with a temporary, so only the view itself is computed.
-        const bool lone = outputs_of_root[&root].size() == 1 && aliases[i] != &root;
+        const bool lone = outputs_of_root[&root].size() == 1 && aliases[i] != &root && !repeats_elements(tensors[i]);
         Alias& computed = lone ? *aliases[i] : root;
         known[&computed] = lone ? computed.value : in_own_layout(root);
         trace_.results.push_back({known[&computed], lone ? tensors[i] : located(root.tensor, tensors[i])});
