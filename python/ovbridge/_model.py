@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ovbridge._errors import InvalidArgumentError
-from ovbridge._native import ffi, lib, pack_tensor, raise_if_set, take_json, tensor_array
+from ovbridge._native import encode_path, ffi, lib, pack_tensor, raise_if_set, take_json, tensor_array
 from ovbridge._options import to_json
 
 _DTYPE_NAMES: dict[int, str] = {
@@ -195,9 +195,6 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
         ovbridge.FileError: A file is missing, or is not valid IR.
         ovbridge.SetupError: OpenVINO or the device is missing.
     """
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise InvalidArgumentError(f"Expected a path without a null character, but found {path!r}.")
     out = ffi.new("ovb_model**")
-    raise_if_set(lib.ovb_model_load(encoded, to_json(options), out))
+    raise_if_set(lib.ovb_model_load(encode_path(path), to_json(options), out))
     return Model(ffi.gc(out[0], lib.ovb_model_free))

@@ -83,3 +83,11 @@ def _openvino_folders() -> Iterator[Path]:
 
 for _folder in _openvino_folders():
     raise_if_set(lib.ovb_add_library_folder(os.fsencode(_folder)))
+
+
+def encode_path(path: str | os.PathLike[str]) -> bytes:
+    """A path as the core takes it."""
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise _errors.InvalidArgumentError(f"Expected a path without a null character, but found {path!r}.")
+    return encoded

@@ -21,16 +21,16 @@ def compile(model: Callable[..., Any], /, **options: Any) -> Any:
     Raises:
         ovbridge.InvalidArgumentError: `model` is not callable, or an option is unknown or has a wrong value.
     """
-    if not callable(model) or isinstance(model, type):
-        found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
-        raise InvalidArgumentError(f"Expected a torch.nn.Module or a function to compile, but found {found}.")
-    model = original(model)
+    model = original(model, "compile")
     function = Function(model, to_json(options))
     return _stand_in(model, function, options) if isinstance(model, Module) else _wrap(model, function)
 
 
-def original(model: Any) -> Any:
+def original(model: Any, purpose: str) -> Any:
     """The module or function that `model` was compiled from, or `model` itself."""
+    if not callable(model) or isinstance(model, type):
+        found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+        raise InvalidArgumentError(f"Expected a torch.nn.Module or a function to {purpose}, but found {found}.")
     function = model._ovbridge_function if isinstance(model, _StandIn) else getattr(model, "_ovbridge_function", None)
     return function.target if isinstance(function, Function) else model
 

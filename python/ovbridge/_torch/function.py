@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -24,6 +24,9 @@ from ovbridge._torch.recording import Recording, prepare_weights
 from ovbridge._torch.retreat import Forward, diverting
 from ovbridge._torch.tensors import describe
 from ovbridge._torch.tickets import Ticket
+
+if TYPE_CHECKING:
+    from ovbridge._torch.symbolic import SideTrace
 
 MAX_SHORTCUTS = 64
 
@@ -150,25 +153,36 @@ class Function:
             self._shortcuts[signature] = (context, direct_call(plan, ticket.captured, len(call.inputs), ticket.outcome))
 
     def _trace(self, call: Call, context: Context) -> Any:
-        document = {"inputs": tracer.input_descriptions(self._eager, call), "symbolic": True}
+        document = {"inputs": call.input_descriptions(tracer.positional_parameters(self._eager)), "symbolic": True}
         marks = prepare_weights(context.snapshot)
         trace = tracer.begin_trace(self._handle, context.number, document, call)
         if trace is None:
             return call.run(self._eager)
         try:
             recording = Recording(Recorder(trace, call.inputs, context.snapshot), call)
+            side = self._side_trace(trace, call, context, document["inputs"])
             generator = torch.get_rng_state()
             try:
                 recording.run(self._eager)
             finally:
                 context.refresh(call, recording.asked_about_gradients)
             if self._is_worth_submitting(recording, context):
-                self._submit(recording, context, generator)
+                self._submit(recording, side, context, generator)
             del marks
         finally:
             ffi.release(trace)
         self._poll()
         return recording.result
+
+    def _side_trace(self, trace: Any, call: Call, context: Context, inputs: Any) -> "SideTrace | None":
+        """Trace the call at symbolic sizes, if the core asks for that."""
+        if not (dynamic := tracer.trace_document(trace)["dynamic"]):
+            return None
+        from ovbridge._torch.symbolic import SideTrace  # It takes seconds to import.
+
+        side = SideTrace(call, context.snapshot, inputs, dynamic)
+        side.run(self._eager)
+        return side
 
     def _is_worth_submitting(self, recording: Recording, context: Context) -> bool:
         """A call that initialises something is not: the next one is traced in its place."""
@@ -183,15 +197,20 @@ class Function:
             return False
         return not recording.changes and not context.trains
 
-    def _submit(self, recording: Recording, context: Context, generator: Tensor) -> None:
+    def _submit(self, recording: Recording, side: "SideTrace | None", context: Context, generator: Tensor) -> None:
         recorder = recording.recorder
         recording.finish()
         number = tracer.trace_document(recorder.handle)["ticket"]
         self._tickets[number] = Ticket(context, recording)
+        sides = []
+        if side:
+            side.require_same_effects(recording)
+            sides.append(side.finish())
+            self._tickets[-number] = Ticket(context, side.recording, recording)
         decision = ffi.new("ovb_decision*")
-        raise_if_set(lib.ovb_function_submit(self._handle, recorder.handle, ffi.NULL, 0, decision))
+        raise_if_set(lib.ovb_function_submit(self._handle, recorder.handle, sides, len(sides), decision))
         while decision.action == lib.OVB_ACTION_VERIFY and (plan := self._load_plan(decision.ticket)):
-            decision = tracer.verify(self._handle, plan, recorder, self._tickets[decision.ticket].captured, generator)
+            decision = tracer.verify(self._handle, plan, recorder, self._tickets[decision.ticket], generator)
 
     def _load_plan(self, number: int) -> Plan | None:
         """Fetch a ticket's plan, and start watching the weights that it has folded."""

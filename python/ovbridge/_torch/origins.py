@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 from functools import lru_cache
+from importlib.util import find_spec
 
 import numpy
 import torch
@@ -12,6 +13,12 @@ _PACKAGES = frozenset({"torch", "numpy", "ovbridge", "typing_extensions", *sys.s
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 LIBRARY_FOLDERS = tuple(
     os.path.join(os.path.dirname(file), "") for file in (torch.__file__, numpy.__file__, os.path.dirname(__file__))
+)
+# PyTorch computes with symbolic sizes in these, which are slow to import.
+_ALGEBRA_FOLDERS = tuple(
+    os.path.join(os.path.dirname(spec.origin), "")
+    for spec in map(find_spec, ("sympy", "mpmath"))
+    if spec and spec.origin
 )
 
 
@@ -31,5 +38,7 @@ def is_library_class(cls: type) -> bool:
 @lru_cache(maxsize=4096)
 def is_library_file(file: str) -> bool:
     if file.startswith(LIBRARY_FOLDERS) or file.startswith("<frozen ") or file.endswith("typing_extensions.py"):
+        return True
+    if file.startswith(_ALGEBRA_FOLDERS):
         return True
     return file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -31,7 +31,9 @@ class Recorder:
 
     supports_higher_order_operators = True
 
-    def __init__(self, handle: Any, inputs: Sequence[Tensor], snapshot: Snapshot) -> None:
+    def __init__(
+        self, handle: Any, inputs: Sequence[Tensor], snapshot: Snapshot, tolerated: Container[str] = ()
+    ) -> None:
         self.handle = handle
         self.snapshot = snapshot
         self.externals = [self.shown(tensor) for tensor in inputs]
@@ -41,6 +43,7 @@ class Recorder:
         self.host_values: dict[str, object] = {}
         self.custom_results: dict[int, tuple[list[Tensor], list[Tensor]]] = {}  # Returned and written, by call.
         self.problem: Fallback | None = None
+        self.tolerated = tolerated  # The `op` of each problem that does not count as one.
         self.may_pass = False  # Whether the problem may be one of the first call only.
         self.busy = False  # Whether the code that runs now is ours or an op's, and not the model's.
         self.op_count = 0
@@ -94,7 +97,7 @@ class Recorder:
 
     def give_up(self, op: str, cause: str, remedy: str, *, may_pass: bool = False, module: str | None = None) -> None:
         """Note the first thing that no replay can do. The rest of the call runs without being recorded."""
-        if self.problem is None:
+        if self.problem is None and op not in self.tolerated:
             self.problem = Fallback(op, self.location()[0] if module is None else module, cause, remedy)
             self.may_pass = may_pass
 
@@ -118,8 +121,9 @@ class Recorder:
         copies = self.originals
         return [view_like(t, copies[storage_id(t)]) if storage_id(t) in copies else t for t in externals]
 
-    def undo_writes(self) -> None:
-        for tensor in self.externals:
+    def undo_writes(self, first: int = 0) -> None:
+        """Restore the values of the externals from position `first` on."""
+        for tensor in self.externals[first:]:
             if (original := self.originals.get(storage_id(tensor))) is not None:
                 tensor.untyped_storage().copy_(original)
 

@@ -15,20 +15,25 @@ from ovbridge._torch.tensors import placement, storage_id
 
 
 class Ticket:
-    def __init__(self, context: Context, recording: Recording) -> None:
+    def __init__(self, context: Context, recording: Recording, eager: Recording | None = None) -> None:
+        """`eager` is the real call, if `recording` is its side trace."""
         recorder = recording.recorder
         self.context = context
         self.outcome = recording.outcome
         self.captured = recorder.externals[recorder.input_count :]
         self.host_values = recorder.host_values
+        self.custom_calls = list(recorder.custom_results)  # A side trace numbers its calls differently.
         self.weights = recording.weights
         self.plan: Plan | None = None
         # A plan that writes is only right while the same tensors share memory.
         self._placements = [placement(tensor) for tensor in self.captured] if recorder.originals else None
-        outputs = recording.outputs
+        self._note_gradients(eager or recording)
+
+    def _note_gradients(self, recording: Recording) -> None:
+        recorder, outputs = recording.recorder, recording.outputs
         self.differentiable = [i for i, tensor in enumerate(outputs) if tensor.grad_fn is not None]
         written = [t for t in recorder.externals if storage_id(t) in recorder.originals]
-        self._writes_history = context.modes.grad and any(tensor.grad_fn is not None for tensor in written)
+        self._writes_history = self.context.modes.grad and any(tensor.grad_fn is not None for tensor in written)
         storages = [storage_id(recorder.shown(tensor)) for tensor in outputs]
         external = set(map(storage_id, recorder.externals))
         self._shares_memory = any(

@@ -12,15 +12,15 @@ from ovbridge._torch.calls import Call
 from ovbridge._torch.plans import Plan, Run
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.tensors import describe
+from ovbridge._torch.tickets import Ticket
 
 
-def input_descriptions(function: Callable[..., Any], call: Call) -> list[dict[str, Any]]:
-    """The inputs as `ovb_trace_begin` takes them, named after the function's parameters."""
+def positional_parameters(function: Callable[..., Any]) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         parameters = []
-    return call.input_descriptions([each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD])
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def begin_trace(function_handle: Any, context: int, document: dict[str, Any], call: Call) -> Any:
@@ -37,16 +37,18 @@ def trace_document(trace: Any) -> Any:
     return take_json(out)
 
 
-def verify(function_handle: Any, plan: Plan, recorder: Recorder, captured: Any, generator: torch.Tensor) -> Any:
+def verify(function_handle: Any, plan: Plan, recorder: Recorder, ticket: Ticket, generator: torch.Tensor) -> Any:
     """Run a plan on what the traced call was given, and return the core's next decision."""
     results, failure = [], ffi.NULL
     moved = torch.get_rng_state()
     torch.set_rng_state(generator)
     try:
         run = Run(
-            plan, recorder.as_before([*recorder.externals[: recorder.input_count], *captured]), recorder.input_count
+            plan,
+            recorder.as_before([*recorder.externals[: recorder.input_count], *ticket.captured]),
+            recorder.input_count,
         )
-        run.compute(recorder.custom_results)
+        run.compute(dict(zip(ticket.custom_calls, recorder.custom_results.values(), strict=True)))
         results = run.tensors("verify")
     except Exception as error:
         failure = str(error).encode(errors="replace")

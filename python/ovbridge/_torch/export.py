@@ -1,0 +1,123 @@
+"""`ovbridge.export`: traces one call, and has the core write it as a model file."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ovbridge._errors import InvalidArgumentError
+from ovbridge._native import encode_path, ffi, lib, raise_if_set
+from ovbridge._options import to_json
+from ovbridge._torch import tracer
+from ovbridge._torch.calls import Call, substituted
+from ovbridge._torch.compile import original
+from ovbridge._torch.problems import Unreplayable
+from ovbridge._torch.recorder import Recorder
+from ovbridge._torch.recording import Recording
+from ovbridge._torch.snapshot import Snapshot
+from ovbridge._torch.symbolic import SideTrace
+from ovbridge._torch.tensors import describe
+
+# A compiled model must repeat these on every call. Nobody expects a file to.
+_TOLERATED = frozenset({"forward hook", "import", "logging", "print"})
+
+
+def export(
+    model: Callable[..., Any], examples: Sequence[Any] | Mapping[str, Any], path: str | os.PathLike[str], **options: Any
+) -> None:
+    """Write what a module or a function computes as OpenVINO IR: `path`, which ends in `.xml`, and a `.bin` beside it.
+
+    `examples` are the arguments of one call: a tuple, or a mapping of keywords. Their tensors become the file's inputs,
+    with the names and the order of the parameters, and keep their sizes unless `dynamic` says that they vary. All other
+    arguments become constants. The file is checked against PyTorch on the examples. Neither they nor the model change.
+
+    Raises:
+        ovbridge.UnsupportedOpError: No file can do what the call does. The message names each op in the way.
+        ovbridge.InvalidArgumentError: The model, the examples, the path or an option is wrong.
+        ovbridge.FileError: The files cannot be written.
+    """
+    model, file = original(model, "export"), encode_path(path)
+    parameters = tracer.positional_parameters(model.forward if isinstance(model, Module) else model)
+    call = _example_call(examples, parameters)
+    out = ffi.new("ovb_function**")
+    raise_if_set(lib.ovb_function_create(to_json(options), b"", ffi.NULL, out))
+    function = ffi.gc(out[0], lib.ovb_function_free)
+    inputs = call.input_descriptions(parameters)
+    snapshot = _Snapshot([model, *call.held])
+    snapshot.index_storages()
+    traced = partial(_with_distinct_outputs, model)
+
+    # The call may write to its inputs, so each trace gets copies.
+    with torch.no_grad(), substituted(call.spec, (), [tensor.clone() for tensor in call.inputs]) as copy:
+        trace = tracer.begin_trace(function, 0, {"inputs": inputs, "symbolic": True, "export": True}, copy)
+        eager = _trace_eagerly(traced, Recording(Recorder(trace, copy.inputs, snapshot, _TOLERATED), copy))
+    side_traces = []
+    if not eager.recorder.problem:
+        with torch.no_grad(), substituted(call.spec, (), [tensor.clone() for tensor in call.inputs]) as copy:
+            side = SideTrace(copy, snapshot, inputs, tracer.trace_document(trace)["dynamic"], _TOLERATED)
+            side.run(traced)
+        side_traces.append(side.finish(_weights(side.recorder)))
+    examples_array = describe(call.inputs)
+    raise_if_set(lib.ovb_trace_export(trace, side_traces, len(side_traces), examples_array, len(call.inputs), file))
+
+
+class _Snapshot(Snapshot):
+    def unwatched(self) -> None:
+        """There is no later call to compare with."""
+
+
+def _example_call(examples: object, parameters: Sequence[str]) -> Call:
+    if not isinstance(examples, (tuple, list, Mapping)):
+        remedy = " Write (x,) for a single argument." if isinstance(examples, Tensor) else ""
+        found = type(examples).__name__
+        raise InvalidArgumentError(f"Expected a tuple or a mapping of example arguments, but found {found}.{remedy}")
+    arguments: tuple[tuple[Any, ...], dict[str, Any]] = (tuple(examples), {})
+    if isinstance(examples, Mapping):
+        arguments = (), {name: examples[name] for name in (*parameters, *examples) if name in examples}
+    try:
+        call = Call(*tree_map_only(Tensor, Tensor.detach, arguments))  # A tensor that is given twice is two inputs.
+        call.check_inputs()
+    except Unreplayable as refusal:
+        expected = "dense CPU tensors, plain values and containers of them"
+        raise InvalidArgumentError(f"Expected the examples to be {expected}, but found {refusal.found}.") from None
+    return call
+
+
+def _with_distinct_outputs(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A tensor that is returned twice, or that is an input, needs an output of its own in a file."""
+    taken = set(map(id, tree_leaves((args, kwargs))))
+
+    def distinct(tensor: Tensor) -> Tensor:
+        if id(tensor) in taken:
+            return tensor.clone()
+        taken.add(id(tensor))
+        return tensor
+
+    return tree_map_only(Tensor, distinct, model(*args, **kwargs))
+
+
+def _trace_eagerly(model: Callable[..., Any], recording: Recording) -> Recording:
+    recorder, generator = recording.recorder, torch.get_rng_state()
+    try:
+        recording.run(model)
+        captured = set(map(id, recorder.externals))
+        for change in recording.changes:
+            if id(change.old) in captured:
+                cause = f"the call replaces {change.slot.path}, and a file keeps no state"
+                recorder.give_up("host state", cause, "pass the state in and return it", module=change.slot.module)
+        recording.finish(_weights(recorder))
+    finally:
+        recorder.undo_writes(first=recorder.input_count)
+        recorder.snapshot.restore()
+        torch.set_rng_state(generator)
+    return recording
+
+
+def _weights(recorder: Recorder) -> dict[str, Any]:
+    """A file holds the present value of everything captured, so it needs no watching."""
+    return {"watched": list(range(recorder.input_count, len(recorder.externals)))}

@@ -1,0 +1,21 @@
+"""Makes untrained public architectures fit to be compared with eager."""
+
+import torch
+from support import assert_replays_like_eager, randomise
+
+
+def images(count, size):
+    """Noise over a colour of each image's own, which pooling does not average away."""
+    return torch.randn(count, 3, size, size) + torch.randn(count, 3, 1, 1)
+
+
+@torch.no_grad()
+def assert_runs_wholly_on_openvino(model, size):
+    """Batch norm first learns true statistics, without which a deep network forgets its input."""
+    norms = [module for module in randomise(model).modules() if getattr(module, "running_var", None) is not None]
+    for norm in norms:
+        norm.momentum = 1.0
+        norm.train()
+    if norms:
+        model(images(8 if size < 128 else 4, size))
+    assert_replays_like_eager(model.eval(), lambda: (images(1, size),), fallback=False)
