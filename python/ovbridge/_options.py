@@ -24,10 +24,13 @@ def _plain(value: object) -> object:
 
 def to_json(options: Mapping[str, Any]) -> bytes:
     """The options as the core reads them."""
-    try:
-        return json.dumps(options, default=_plain, allow_nan=False).encode()
-    except (TypeError, ValueError, RecursionError) as cause:
-        raise InvalidArgumentError(f"Cannot use the options {', '.join(map(str, options))}: {cause}.") from cause
+    encode = json.JSONEncoder(default=_plain, allow_nan=False).encode
+    for name, value in options.items():  # One at a time, so that an error can name its option.
+        try:
+            encode(value)
+        except (TypeError, ValueError, RecursionError) as cause:
+            raise InvalidArgumentError(f"Cannot use the option `{name}`: {cause}.") from cause
+    return encode(options).encode()
 
 
 def configure(**options: Any) -> None:

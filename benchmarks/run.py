@@ -1,0 +1,87 @@
+"""Time eager, ovbridge and the IR of OpenVINO's own converter, in Python and in C#, and print a Markdown table."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import cases
+import sentences
+import table
+from peer import openvino_library
+from table import Row
+
+CASES = ["start-up", *cases.CNNS, "minilm", "mlp", "sentences"]
+LANGUAGES = ["python", "csharp"]
+CSHARP = Path(__file__).parent / "csharp/bin/Release/net10.0/Benchmarks.dll"
+
+
+def unpacked(folder: Path, chosen: list[str], scratch: Path) -> Path:
+    """The folder with the converter's IR: the given one, or `scratch` if the given one holds an archive."""
+    archive = folder / "peer-ir.tar.xz"
+    if not archive.exists():
+        return folder
+    with tarfile.open(archive) as tar:
+        tar.extractall(scratch, (member for member in tar if Path(member.name).stem in chosen), filter="data")
+    return scratch
+
+
+def measure_csharp(chosen: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
+    job = {
+        "cases": [case for case in chosen if case != "minilm"],
+        "peer": peer and str(peer),
+        "openvino": str(openvino_library()),
+        "sentences": sentences.batches(minilm),
+    }
+    done = subprocess.run(["dotnet", CSHARP], input=json.dumps(job), stdout=subprocess.PIPE, text=True)
+    yield from (Row(**json.loads(line)) for line in done.stdout.splitlines())
+    done.check_returncode()
+
+
+def measure(words: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
+    chosen = [case for case in CASES if case in words] or CASES
+    languages = [language for language in LANGUAGES if language in words] or LANGUAGES
+    with tempfile.TemporaryDirectory() as scratch:
+        peer = peer and unpacked(peer, chosen, Path(scratch))
+        if "python" in languages:
+            for case in chosen:
+                yield from cases.measure(case, peer, minilm)
+        if "csharp" in languages:
+            yield from measure_csharp(chosen, peer, minilm)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "words", nargs="*", type=str.lower, choices=CASES + LANGUAGES, help="what to run (default: all)"
+    )
+    parser.add_argument("--peer", type=Path, help="a folder with peer-ir.tar.xz, or with NAME.xml for each model")
+    parser.add_argument("--models", type=Path, help="a folder that holds all-MiniLM-L6-v2 (default: random weights)")
+    arguments = parser.parse_args()
+    peer = arguments.peer and arguments.peer.expanduser()
+    minilm = arguments.models and arguments.models.expanduser() / "all-MiniLM-L6-v2"
+    for folder in filter(None, [peer, minilm]):
+        if not folder.is_dir():
+            parser.error(f"expected a folder at {folder}")
+
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    os.environ["TRANSFORMERS_VERBOSITY"] = "error"
+    tuning = [
+        f"{name}={value}" for name, value in os.environ.items() if name.startswith(("OMP_", "GOMP_", "OVBRIDGE_"))
+    ]
+    print(f"Medians on {os.cpu_count()} cores, at f32.", *tuning, end="\n\n")
+    print(table.HEADER)
+    correct = True
+    for row in measure(arguments.words, peer, minilm):
+        print(row, flush=True)
+        correct &= row.correct
+    return 0 if correct else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

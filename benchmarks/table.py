@@ -1,0 +1,68 @@
+"""Judges each measurement against its target, and prints it as a row of a Markdown table."""
+
+from dataclasses import dataclass
+
+HEADER = """\
+| Case | Language | Eager | ovbridge | Over eager | OpenVINO's converter | Error | Target | Result |
+|---|---|--:|--:|--:|--:|--:|---|---|"""
+
+PEER_FACTOR = 1.03
+PEER_SECONDS = 80e-6
+START_UP_CALLS = 15
+DYNAMIC_SPEED_UP = 2
+TOLERANCE = 1e-4
+
+
+@dataclass
+class Row:
+    """One measurement. The C# benchmark prints the same fields as JSON."""
+
+    case: str
+    language: str
+    eager: float
+    ovbridge: float
+    peer: float | None
+    error: float
+    """The largest difference from eager, as a share of the largest output."""
+    compiles: int
+    on_openvino: bool
+    """Whether replays served the calls, with nothing falling back."""
+
+    @property
+    def correct(self) -> bool:
+        return self.error <= TOLERANCE
+
+    def target(self) -> tuple[str, bool]:
+        """What the case must reach, and whether it did."""
+        if self.case == "mlp":
+            return "no slower than eager", self.ovbridge <= self.eager
+        if self.case == "start-up":
+            calls = self.ovbridge / self.eager
+            return f"{START_UP_CALLS} eager calls (took {calls:.1f})", calls <= START_UP_CALLS
+        if self.case.startswith("sentences"):
+            met = self.eager / self.ovbridge >= DYNAMIC_SPEED_UP and self.compiles == 1
+            return f"{DYNAMIC_SPEED_UP}x eager, 1 compile (took {self.compiles})", met
+        if self.peer is None:
+            return "faster than eager", self.ovbridge < self.eager
+        allowed = self.peer * PEER_FACTOR + PEER_SECONDS
+        return f"converter + 3% + 80 us = {duration(allowed)}", self.ovbridge <= allowed
+
+    def __str__(self) -> str:
+        target, met = self.target()
+        result = "WRONG" if not self.correct else "pass" if met else "miss"
+        cells = [
+            self.case,
+            self.language,
+            duration(self.eager),
+            duration(self.ovbridge),
+            "" if self.case == "start-up" else f"{self.eager / self.ovbridge:.2f}x",
+            duration(self.peer) if self.peer else "",
+            f"{self.error:.0e}",
+            target,
+            result if self.on_openvino else f"{result}, not wholly on OpenVINO",
+        ]
+        return f"| {' | '.join(cells)} |"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us" if seconds < 5e-4 else f"{seconds * 1e3:.2f} ms"
