@@ -31,7 +31,8 @@ def observe(model, arrangement, memory):
         if output.numel():
             output[(0,) * output.ndim] += 1
             seen.append([tensor.tolist() for tensor in everything])
-    model.buffer.remainder_(5)
+            output[(0,) * output.ndim] -= 1
+    model.buffer.clamp_(-9, 9)
     return seen
 
 
