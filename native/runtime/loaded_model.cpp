@@ -13,7 +13,7 @@ namespace {
 
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
-  throw Error(OVB_CODE_INVALID_ARGUMENT, text(std::fixed, std::setprecision(0), parts...));
+  throw Error(OVB_CODE_INVALID_ARGUMENT, text(parts...));
 }
 
 std::string describe_endpoint(const Endpoint& endpoint) {
@@ -47,7 +47,7 @@ Range representable(DType dtype) {
 write::InputLimits limits_of(const Endpoint& input, const std::vector<write::InputLimits>& recorded) {
   const auto found = std::ranges::find(recorded, input.name, &write::InputLimits::name);
   write::InputLimits limits = found == recorded.end() ? write::InputLimits{input.name} : *found;
-  // Another tool may have changed the model since the limits were recorded.
+  // Another tool may have fixed the sizes since the limits were recorded.
   std::erase_if(limits.dims, [&](const write::InputLimits::Dim& dim) {
     return !input.sizes || dim.dim < 0 || dim.dim >= std::ssize(*input.sizes) ||
            (*input.sizes)[static_cast<size_t>(dim.dim)] >= 0;
@@ -63,10 +63,13 @@ void check_values(const write::InputLimits& limits, const Tensor& tensor) {
   if (found == Range{})
     refuse("Expected the input `", limits.name, "` to be finite, but found NaN or an infinity, which OpenVINO would ",
            "lose. If such inputs are normal, export the model with an example that has them.");
-  if (!found.within(limits.values))
-    refuse("Expected the values of the input `", limits.name, "` to lie between ", limits.values.low, " and ",
-           limits.values.high, ", but found ", found.low < limits.values.low ? found.low : found.high,
-           ". OpenVINO would give a wrong result for it.");
+  if (found.within(limits.values)) return;
+  if (is_float(dtype(tensor)))
+    refuse("Expected the input `", limits.name, "` to have a magnitude of at most ", limits.values.magnitude(),
+           ", but found ", found.magnitude(), ". OpenVINO could give a wrong result for it.");
+  refuse(std::fixed, std::setprecision(0), "Expected the values of the input `", limits.name, "` to lie between ",
+         limits.values.low, " and ", limits.values.high, ", but found ",
+         found.low < limits.values.low ? found.low : found.high, ". OpenVINO would give a wrong result for it.");
 }
 
 bool contains(const Tensor& tensor, const void* address) {
@@ -133,8 +136,9 @@ void LoadedModel::check_varying_sizes(std::span<const Tensor> inputs) const {
     for (const auto& [dim, range, symbol] : limits_[i].dims) {
       const Use use{limits_[i].name, dim, sizes(inputs[i])[static_cast<size_t>(dim)]};
       if (const auto size = static_cast<double>(use.size); !Range{size, size}.within(range))
-        refuse("Expected dimension ", dim, " of the input `", use.input, "` to lie between ", range.low, " and ",
-               range.high, ", but found ", describe(inputs[i]), ". Export the model with a wider range.");
+        refuse(std::fixed, std::setprecision(0), "Expected dimension ", dim, " of the input `", use.input,
+               "` to lie between ", range.low, " and ", range.high, ", but found ", describe(inputs[i]),
+               ". Export the model with a wider range.");
       const Use& first = first_uses.try_emplace(symbol, use).first->second;
       if (first.size != use.size)
         refuse("Expected dimension ", dim, " of the input `", use.input, "` to be ", first.size, ", like dimension ",

@@ -124,3 +124,10 @@ def test_the_path_must_end_in_xml(tmp_path, name):
     with pytest.raises(ovbridge.InvalidArgumentError, match=rf"\.xml.*{name}"):
         ovbridge.export(nn.Linear(4, 4), (torch.randn(1, 4),), tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_nan_is_refused_or_kept_but_never_lost(path):
+    x = torch.tensor([-2, torch.nan, 3])
+    with pytest.raises(ovbridge.InvalidArgumentError, match="to be finite"):
+        exported(torch.relu, (torch.randn(3),), path)(x)
+    assert_agrees(exported(torch.relu, (x.flip(0),), path)(x), x.relu())
