@@ -29,6 +29,8 @@ Lowered convolution(const Call& call) {
   if (element_count(call.shape()) == 0) return full(call.builder(), DType::f32, call.shape(), 0);
   if (!is_static(weight.shape())) throw Declined("the size of its weight varies", "keep that size fixed");
 
+  require_finite(weight);  // Whether the padding is multiplied by it differs from kernel to kernel.
+
   const auto spatial = static_cast<size_t>(x.rank() - 2);
   const int64_t groups = call.integer("groups");
   std::string type = groups == 1 ? "Convolution" : "GroupConvolution";

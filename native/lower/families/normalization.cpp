@@ -12,6 +12,13 @@
 namespace ovb::lower {
 namespace {
 
+// PyTorch's kernels each regroup the arithmetic in their own way, which shows only where a value is not finite.
+void require_finite_arguments(const Call& call) {
+  for (const char* name : {"input", "weight", "bias"}) {
+    if (call.has(name)) require_finite(call.tensor(name));
+  }
+}
+
 // The output, and then the mean and the reciprocal spread that the op saves for its backward pass.
 Lowered with_statistics(const Call& call, const Value& output, const Value& x, const Ints& dims) {
   if (!call.used(1) && !call.used(2)) return {output, {}, {}};
@@ -57,6 +64,7 @@ Value with_running_statistics(const Call& call) {
 }
 
 Lowered with_batch_statistics(const Call& call) {
+  require_finite_arguments(call);
   const Value x = call.tensor("input");
   Ints dims = dims_from(x, 2);
   if (dims.empty() || x.size(0) != 1) dims.insert(dims.begin(), 0);
@@ -69,7 +77,7 @@ Lowered with_batch_statistics(const Call& call) {
   const double momentum = call.number("momentum");
   const auto updated = [&](std::string_view name, const Value& batch) {
     const Value running = call.tensor(name);
-    return batch * momentum + running * (1 - momentum);
+    return reshape(batch, running.shape()) * momentum + running * (1 - momentum);
   };
   if (call.result_count() == 6) results.values.push_back(full(call.builder(), call.dtype(3), call.shape(3), 0));
   results.values.push_back(updated("running_mean", mean(x, dims, false)));
@@ -95,6 +103,7 @@ Lowered batch_norm(const Call& call) {
 }
 
 Lowered layer_norm(const Call& call) {
+  require_finite_arguments(call);
   const Value x = call.tensor("input");
   const Ints dims = dims_from(x, x.rank() - std::ssize(call.sizes("normalized_shape")));
   const Value y =
@@ -103,6 +112,7 @@ Lowered layer_norm(const Call& call) {
 }
 
 Lowered group_norm(const Call& call) {
+  require_finite_arguments(call);
   const Value x = call.tensor("input");
   const int64_t groups = call.integer("group");
   const Shape shape = x.shape();

@@ -86,8 +86,8 @@ Lowered adaptive_max_pool(const Call& call, const Value& x, const Shape& shape) 
   }
   require_indexable(x);
   return call.builder().emit_many("AdaptiveMaxPool", 8, {x, spatial_sizes(call.builder(), shape)},
-                                  {{"index_element_type", DType::i64}},
-                                  {{DType::f32, shape, x.range()}, {DType::i64, shape, {0, kExactIntegers}}});
+                                  {{"index_element_type", DType::i32}},
+                                  {{DType::f32, shape, x.range()}, {DType::i32, shape, {0, kExactIntegers}}});
 }
 
 Value window_average(const Value& x, const Shape& shape, const Window& window, bool count_padding) {

@@ -86,8 +86,7 @@ Lowered grid_sample_3d(const Call& call) {
   Value total;
   for (const Tap& tap : taps) {
     const Value index = checked_indices(cast(tap.index, DType::i64), rows.size(2));
-    const Value read = builder.emit("Gather", 8, {rows, index, builder.size(2)}, {{"batch_dims", 1}},
-                                    {DType::f32, {shape[0], shape[1], points}, x.range()});
+    const Value read = take_along(rows, 2, expand(unsqueeze(index, 1), {shape[0], shape[1], points}));
     const Value term = read * unsqueeze(tap.weight, 1);
     total = total ? total + term : term;
   }
