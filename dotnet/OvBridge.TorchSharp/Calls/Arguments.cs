@@ -1,0 +1,73 @@
+using System.Runtime.CompilerServices;
+
+namespace OvBridge;
+
+/// <summary>The arguments of one call: the slots that hold their tensors, and a hash of all the rest.</summary>
+internal sealed class Arguments
+{
+    private ObjectGraph? _graph;
+
+    /// <exception cref="ObstacleException">An argument cannot be compared by value.</exception>
+    public Arguments(object?[] values)
+    {
+        Values = values;
+        if (Array.TrueForAll(values, value => value is Tensor or null))
+        {
+            Slots = new Slot[values.Length];
+            for (int i = 0; i < values.Length; i++)
+            {
+                Slots[i] = Slot.Element(values, i, nint.Size);
+            }
+
+            return;
+        }
+
+        Slots = [.. TensorEdges.Select(edge => edge.Slot)];
+        Signature = Graph.Signature(leaf => (ulong)RuntimeHelpers.GetHashCode(leaf));
+    }
+
+    public object?[] Values { get; }
+
+    public Slot[] Slots { get; }
+
+    public ulong Signature { get; }
+
+    public ObjectGraph Graph => _graph ??= Walk(Values, withBookkeeping: false);
+
+    /// <summary>One for each of <see cref="Slots"/>.</summary>
+    public IEnumerable<ObjectGraph.Edge> TensorEdges => Graph.Edges.Where(edge => edge.HoldsTensor);
+
+    /// <summary>Returns a function that makes copies of the arguments as they are now, with empty slots.</summary>
+    public Func<Arguments> Copier()
+    {
+        ObjectGraph whole = Walk(Values, withBookkeeping: true);
+        var blueprint = new Blueprint(whole);
+        object?[] leaves = [.. whole.Nodes.Select(node => node.IsLeaf ? node.Value : null)];
+        // A slot of type object counts as a tensor's only while it holds one, so the copy is told where they are.
+        (int Node, int Offset)[] slots = [.. Slots.Select(slot => (whole.PositionOf(slot.Owner), slot.Offset))];
+        return () =>
+        {
+            object?[] nodes = [.. leaves];
+            return new Arguments(blueprint.Build(nodes), [.. slots.Select(slot => new Slot(nodes[slot.Node]!, slot.Offset))]);
+        };
+    }
+
+    private Arguments(object?[] values, Slot[] slots) => (Values, Slots) = (values, slots);
+
+    private static ObjectGraph Walk(object?[] values, bool withBookkeeping)
+    {
+        var rules = new ObjectGraph.Rules { IsVariable = _ => true, Enters = Blueprint.CanCopy, WithBookkeeping = withBookkeeping };
+        var graph = new ObjectGraph(values, rules);
+        foreach ((object value, _, bool isLeaf) in graph.Nodes)
+        {
+            if (isLeaf && !ObjectGraph.IsImmutable(value))
+            {
+                throw new ObstacleException(
+                    $"an argument holds a {value.GetType().Name}, which cannot be compared from call to call",
+                    "capture it in a lambda, and compile that");
+            }
+        }
+
+        return graph;
+    }
+}

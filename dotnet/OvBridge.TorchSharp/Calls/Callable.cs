@@ -1,0 +1,24 @@
+using System.Reflection;
+
+namespace OvBridge;
+
+/// <summary>A module or a delegate of any arity. <paramref name="entry"/> is the method that a call goes to.</summary>
+internal sealed partial class Callable(object target, Delegate entry, Func<object?[], object?> invoke)
+{
+    public object Target => target;
+
+    public Delegate Entry => entry;
+
+    public string Name => target is Module module && !module.IsDisposed() ? module.GetName() : target.GetType().Name;
+
+    public object? Invoke(object?[] values) => invoke(values);
+
+    /// <summary>The names of the parameters as the user wrote them, which for a module is in its <c>forward</c>.</summary>
+    public string[] ParameterNames()
+    {
+        ParameterInfo[] parameters = entry.Method.GetParameters()[^(entry.GetType().GenericTypeArguments.Length - 1)..];
+        MethodInfo? forward = target.GetType().GetMethods().FirstOrDefault(method => method.Name == "forward"
+            && method.GetParameters().Select(other => other.ParameterType).SequenceEqual(parameters.Select(own => own.ParameterType)));
+        return [.. (forward?.GetParameters() ?? parameters).Select((parameter, i) => parameter.Name ?? $"input{i}")];
+    }
+}

@@ -1,0 +1,281 @@
+using System.Collections.Concurrent;
+using System.Runtime.CompilerServices;
+using System.Text.Json.Nodes;
+
+namespace OvBridge;
+
+/// <summary>Serves the calls of one module or delegate, as the core decides. Safe to share between threads.</summary>
+internal sealed class CompiledFunction : IDisposable
+{
+    /// <summary>Caches fill, and rebound fields come to light, in the first calls. What still changes after these is state.</summary>
+    private const int SettlingCalls = 3;
+
+    /// <summary>So many kinds of call in a row, with no replay among them, show that plans will never pay.</summary>
+    private const int MaxContextsInVain = 32;
+    private const int OutputsOnStack = 64;
+
+    private static readonly Obstacle Training = new(
+        "the model is in training mode and gradients are on", "call eval() on the model, or call it under torch.no_grad()");
+
+    private static readonly Obstacle Rearranges = new(
+        "its code disposes, reshapes or replaces parts of the model on every call", "do that outside the call");
+
+    private static readonly Obstacle NeverRepeats = new(
+        "a field or an argument that is not a tensor differs on every call", "pass such values as tensors");
+
+    private readonly FunctionHandle _function;
+    private readonly TapProgramsHandle _programs;
+    private readonly States _states;
+    private readonly Retreat _retreat;
+    private readonly Lock _submitting = new();
+    private readonly ConcurrentDictionary<Obstacle, bool> _reported = new();
+    private readonly HashSet<long> _tracedSinceReplay = []; // Only the thread that traces uses it.
+    private volatile Tickets _tickets = new([]);
+    private volatile bool _neverSettles;
+    private volatile bool _pollIsDue;
+    private bool _replayed;
+    private int _unsettledCalls;
+
+    public CompiledFunction(Callable callable, Options? options, string path = "", CompiledFunction? parent = null)
+    {
+        (Callable, Path, IsChild) = (callable, path, parent is not null);
+        Tap.ovb_tap_programs_create(out _programs).ThrowIfSet();
+        Native.ovb_function_create(Options.ToJson(options), path, parent?._function ?? new(), out _function).ThrowIfSet();
+        _states = new States(callable, path, state => Tap.ovb_tap_programs_drop(_programs, _function, state.Native).ThrowIfSet());
+        _retreat = new Retreat(this);
+    }
+
+    public Callable Callable { get; }
+
+    public string Path { get; }
+
+    /// <summary>It stands in for a child of a module that has retreated.</summary>
+    public bool IsChild { get; }
+
+    public Report Report() => OvBridge.Report.Of(_function);
+
+    public object? Call(object?[] values)
+    {
+        ObjectDisposedException.ThrowIf(_function.IsClosed, Callable.Target);
+        if (Recording.IsActive)
+        {
+            return Callable.Invoke(values);
+        }
+
+        if (_neverSettles)
+        {
+            return _retreat.Run(values);
+        }
+
+        Inputs? inputs = Prepare(values, useLatest: true);
+        while (inputs is not null)
+        {
+            switch (Replay(inputs, out object? result))
+            {
+                case OvbTapVerdict.Done:
+                    return result;
+                case OvbTapVerdict.Trace:
+                    return Trace(inputs);
+                case OvbTapVerdict.Retreat:
+                    PollIfDue();
+                    return _retreat.Run(values);
+                case OvbTapVerdict.StateChanged:
+                    inputs = Prepare(values, useLatest: false);
+                    break;
+                default:
+                    PollIfDue();
+                    inputs = null;
+                    break;
+            }
+        }
+
+        return Callable.Invoke(values);
+    }
+
+    /// <summary>Reports something that runs in TorchSharp, or throws if fallback is off.</summary>
+    public void FallBack(Obstacle obstacle)
+    {
+        if (!_reported.ContainsKey(obstacle))
+        {
+            Native.ovb_function_fall_back(_function, obstacle.ToJson(Path)).ThrowIfSet();
+            _pollIsDue = _reported[obstacle] = true;
+            PollIfDue();
+        }
+    }
+
+    public void Dispose()
+    {
+        _retreat.Dispose();
+        _states.Dispose();
+        _programs.Dispose();
+        _function.Dispose();
+        _tickets = new([]);
+    }
+
+    // Null if the call has to run eagerly.
+    private Inputs? Prepare(object?[] values, bool useLatest)
+    {
+        try
+        {
+            var arguments = new Arguments(values);
+            Snapshot? state = useLatest ? _states.Latest : null;
+            // A replay checks the modes itself, but training never gets that far.
+            if (state is null || (state.Trains && torch.is_grad_enabled()))
+            {
+                state = _states.Find(out bool isNew);
+                if (isNew)
+                {
+                    _retreat.Reset();
+                }
+            }
+
+            if (!state.Trains || !torch.is_grad_enabled())
+            {
+                return new Inputs(arguments, state);
+            }
+
+            FallBack(Training);
+        }
+        catch (ObstacleException error)
+        {
+            FallBack(error.Obstacle);
+        }
+
+        return null;
+    }
+
+    [SkipLocalsInit]
+    private unsafe OvbTapVerdict Replay(Inputs inputs, out object? result)
+    {
+        Tickets tickets = _tickets;
+        int count = inputs.Tensors.Length + tickets.MostOutputs;
+        Span<nint> handles = count <= OutputsOnStack ? stackalloc nint[OutputsOnStack] : new nint[count];
+        for (int i = 0; i < inputs.Tensors.Length; i++)
+        {
+            handles[i] = inputs.Tensors[i].Handle;
+        }
+
+        var call = new OvbTapCall { Context = inputs.Context, Newest = tickets.Newest, InputCount = inputs.Tensors.Length };
+        fixed (nint* first = handles)
+        {
+            call.Inputs = (void**)first;
+            call.Outputs = call.Inputs + call.InputCount;
+            Tap.ovb_tap_replay(_programs, _function, inputs.State.Native, &call).ThrowIfSet();
+        }
+
+        result = null;
+        if (call.Verdict == (long)OvbTapVerdict.Done)
+        {
+            (Recipe recipe, Gradient gradient) = tickets.ByNumber[call.Ticket];
+            if (call.Gradient is not null)
+            {
+                gradient.Bind(call.Gradient);
+            }
+
+            result = recipe.Apply(inputs, handles[inputs.Tensors.Length..]);
+            _replayed = true;
+        }
+
+        GC.KeepAlive(inputs);
+        return (OvbTapVerdict)call.Verdict;
+    }
+
+    private object? Trace(Inputs inputs)
+    {
+        using Recording? trace = Recording.Begin(_function, Callable, inputs);
+        if (trace is null)
+        {
+            return Callable.Invoke(inputs.Arguments.Values);
+        }
+
+        Snapshot state = inputs.State;
+        Func<IReadOnlyList<Tensor>, Inputs> copier = inputs.Copier();
+        trace.Probe();
+        object? result = trace.Run();
+
+        if (_replayed)
+        {
+            _tracedSinceReplay.Clear();
+            (_replayed, _unsettledCalls) = (false, 0);
+        }
+
+        Obstacle? lasting = null;
+        if (!state.Holds() || Tap.ovb_tap_state_holds(state.Native) == 0)
+        {
+            lasting = state.HostChange() ?? Rearranges;
+            _states.AddVariables(state.ReboundSlots());
+            if (++_unsettledCalls < SettlingCalls)
+            {
+                return result;
+            }
+        }
+        else
+        {
+            _unsettledCalls = 0;
+            _tracedSinceReplay.Add(inputs.Context);
+            lasting = _tracedSinceReplay.Count > MaxContextsInVain ? NeverRepeats : null;
+        }
+
+        if (lasting is not null)
+        {
+            trace.Abandon(lasting);
+        }
+
+        trace.Finish();
+        lock (_submitting)
+        {
+            _neverSettles = trace.Submit(_function, _programs) && lasting is not null;
+            if (trace.Recipe is { } recipe)
+            {
+                var gradient = new Gradient(Callable, state, copier, inputs.Tensors.Length, recipe.OutputCount);
+                _tickets = new(new(_tickets.ByNumber) { [trace.Ticket] = (recipe, gradient) });
+            }
+
+            Poll();
+        }
+
+        _pollIsDue = true; // A plan that fails later has a warning to give.
+        return result;
+    }
+
+    private void PollIfDue()
+    {
+        if (_pollIsDue && _submitting.TryEnter())
+        {
+            try
+            {
+                _pollIsDue = false;
+                Poll();
+            }
+            finally
+            {
+                _submitting.Exit();
+            }
+        }
+    }
+
+    private unsafe void Poll()
+    {
+        Native.ovb_function_poll(_function, out string json).ThrowIfSet();
+        JsonNode news = JsonNode.Parse(json)!;
+        long[] live = [.. news["tickets"]!.AsArray().Select(ticket => (long)ticket!)];
+        fixed (long* first = live)
+        {
+            Tap.ovb_tap_programs_keep(_programs, first, live.Length).ThrowIfSet();
+        }
+
+        _tickets = new(_tickets.ByNumber.Where(entry => live.Contains(entry.Key)).ToDictionary());
+        if ((string?)news["warning"] is { } warning)
+        {
+            Console.Error.WriteLine(warning);
+        }
+    }
+
+    /// <summary>Never changed, so that a call can rebuild the result of whichever ticket the tap picks from it.</summary>
+    private sealed record Tickets(Dictionary<long, (Recipe Recipe, Gradient Gradient)> ByNumber)
+    {
+        public long Newest { get; } = ByNumber.Keys.DefaultIfEmpty(-1).Max();
+
+        public int MostOutputs { get; } = ByNumber.Values.Select(entry => entry.Recipe.OutputCount).DefaultIfEmpty().Max();
+    }
+}

@@ -1,0 +1,70 @@
+namespace OvBridge;
+
+internal static class Exporter
+{
+    public static void Export(Callable callable, string path, object?[] examples, Options? options)
+    {
+        ArgumentException.ThrowIfNullOrEmpty(path);
+        Native.ovb_function_create(Options.ToJson(options), "", new(), out FunctionHandle function).ThrowIfSet();
+        using (function)
+        {
+            try
+            {
+                Export(function, callable, path, examples);
+            }
+            catch (ObstacleException error)
+            {
+                throw new UnsupportedOpException($"Cannot export {callable.Name}: {error.Obstacle.Cause}. Instead, {error.Obstacle.Remedy}.");
+            }
+        }
+    }
+
+    private static void Export(FunctionHandle function, Callable callable, string path, object?[] examples)
+    {
+        var state = new Snapshot(callable, "", new HashSet<Slot>());
+        using TapStateHandle native = state.Native;
+        using var undo = new Undo(callable, state);
+        using DisposeScope scope = torch.NewDisposeScope();
+        using IDisposable noGrad = torch.no_grad();
+
+        // Each example is a copy of its own: one tensor given twice still means two inputs.
+        var given = new Inputs(new Arguments(examples), state);
+        Func<IReadOnlyList<Tensor>, Inputs> copier = given.Copier();
+        Inputs Copies() => copier([.. given.Tensors.Select(tensor => tensor.detach().clone())]);
+
+        using Recording trace = Recording.Begin(function, callable, Copies(), export: true)!;
+        try
+        {
+            trace.Probe();
+            trace.Run();
+            // A cache that fills once is harmless. A counter is not.
+            if (state.HostChange() is not null && ChangesAgain(callable, Copies().Arguments) is { } change)
+            {
+                trace.Abandon(change);
+            }
+
+            trace.Finish();
+            trace.Export(path);
+        }
+        finally
+        {
+            trace.UndoWrites();
+        }
+    }
+
+    private static Obstacle? ChangesAgain(Callable callable, Arguments arguments)
+    {
+        var state = new Snapshot(callable, "", new HashSet<Slot>());
+        using TapStateHandle native = state.Native;
+        using Recording again = Recording.Begin(null, callable, new Inputs(arguments, state), export: true)!;
+        try
+        {
+            again.Run();
+            return state.HostChange();
+        }
+        finally
+        {
+            again.UndoWrites();
+        }
+    }
+}

@@ -1,0 +1,77 @@
+using System.Collections;
+using System.Reflection;
+using System.Runtime.CompilerServices;
+using System.Runtime.InteropServices;
+
+namespace OvBridge;
+
+/// <summary>All that this library knows about TorchSharp's non-public members.</summary>
+internal static class TorchInternals
+{
+    private const BindingFlags Hidden = BindingFlags.Instance | BindingFlags.NonPublic;
+    private const string PreHooks = "module_pre_hooks";
+    private const string PostHooks = "module_post_hooks";
+    private static readonly string[] HookFields = ["pre_hooks", "post_hooks", PreHooks, PostHooks];
+    private static readonly FieldInfo ModuleHandle = typeof(Module).GetField("handle", Hidden)!;
+
+    public static bool Declares(MemberInfo member) => member.Module.Assembly == typeof(torch).Assembly;
+
+    /// <summary>A field that has no bearing on a call, or that repeats another.</summary>
+    public static bool IsBookkeeping(FieldInfo field) => field.DeclaringType == typeof(Module)
+        ? field.Name is "handle" or "boxedModule" or "_forwardNative" or "_areComponentsRegistered" or "name"
+        : IsOrderedDict(field) && field.Name == "_dict";
+
+    /// <summary>A field that is set once, though it is not readonly.</summary>
+    public static bool IsSetOnce(FieldInfo field) =>
+        IsRegistry(field) || IsOrderedDict(field) || (Declares(field) && HookFields.Contains(field.Name));
+
+    /// <summary>A field that lists a module's components by name.</summary>
+    public static bool IsRegistry(FieldInfo field) =>
+        field.DeclaringType == typeof(Module) && field.Name.StartsWith("_internal_", StringComparison.Ordinal);
+
+    public static bool HasHooks(this Module module) => HookFields
+        .Select(name => module.GetType().GetField(name, Hidden)?.GetValue(module))
+        .Any(hooks => Substitution.Original(hooks) is ICollection { Count: > 0 });
+
+    /// <summary>The fields that hold the hooks which run before and after <c>call</c>, if the module has them.</summary>
+    public static (Slot Before, Slot After)? HookSlots(this Module module)
+    {
+        Slot? Find(string name) => Layout.Of(module.GetType()).Members
+            .Where(member => member.Field is { } field && field.Name == name && Declares(field))
+            .Select(member => (Slot?)new Slot(module, member.Offset))
+            .FirstOrDefault();
+        return (Find(PreHooks), Find(PostHooks)) is ({ } before, { } after) ? (before, after) : null;
+    }
+
+    /// <summary>Zero for a module that is disposed, or that keeps its mode elsewhere than in a libtorch module.</summary>
+    public static nint NativeModule(this Module module) =>
+        module.GetType().GetProperty(nameof(module.training), typeof(bool))!.DeclaringType == typeof(Module) && !module.IsDisposed()
+            ? ((SafeHandle)ModuleHandle.GetValue(module)!).DangerousGetHandle()
+            : 0;
+
+    public static bool IsDisposed(this Module module) => ModuleHandle.GetValue(module) is not SafeHandle { IsInvalid: false, IsClosed: false };
+
+    [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "RegisterComponents")]
+    public static extern void RegisterItsComponents(this Module module);
+
+    /// <summary>Zero once the tensor is disposed.</summary>
+    [UnsafeAccessor(UnsafeAccessorKind.Field, Name = "handle")]
+    public static extern ref nint RawHandle(this Tensor tensor);
+
+    [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "get_OwningDisposeScope")]
+    public static extern DisposeScope? Scope(this Tensor tensor);
+
+    [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "get_OuterScope")]
+    public static extern DisposeScope? Outer(this DisposeScope scope);
+
+    /// <summary>Undoes <c>Dispose</c>, given a new handle to the same tensor.</summary>
+    public static void Revive(this Tensor tensor, nint handle)
+    {
+        Tensor counted = Tensor.UnsafeCreateTensor(handle).DetachFromDisposeScope();
+        (tensor.RawHandle(), counted.RawHandle()) = (handle, 0);
+        GC.ReRegisterForFinalize(tensor);
+    }
+
+    private static bool IsOrderedDict(FieldInfo field) =>
+        field.DeclaringType is { IsGenericType: true } type && type.GetGenericTypeDefinition() == typeof(TorchSharp.Utils.OrderedDict<,>);
+}

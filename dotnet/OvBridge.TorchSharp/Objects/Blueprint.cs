@@ -1,0 +1,50 @@
+using System.Reflection;
+using System.Runtime.CompilerServices;
+
+namespace OvBridge;
+
+/// <summary>Makes copies of an object graph that hold other tensors. It keeps no tensor alive.</summary>
+internal sealed class Blueprint
+{
+    private readonly object?[] _prototypes; // By node. Null for a leaf.
+    private readonly (int From, int Offset, int To)[] _edges;
+
+    public Blueprint(ObjectGraph graph)
+    {
+        _prototypes = [.. graph.Nodes.Select(node => node.IsLeaf ? null : Copy(node.Value))];
+        _edges = [.. graph.Edges.Where(edge => edge.To >= 0).Select(edge => (edge.From, edge.Slot.Offset, edge.To))];
+        foreach ((int from, int offset, _) in _edges)
+        {
+            new Slot(_prototypes[from]!, offset).Reference = null;
+        }
+    }
+
+    public int NodeCount => _prototypes.Length;
+
+    /// <summary>Whether a copy of an object's fields is as good as the object. It is not if it owns a resource.</summary>
+    public static bool CanCopy(object value) => value is not (Delegate or Module)
+        && value.GetType().GetMethod("Finalize", BindingFlags.Instance | BindingFlags.NonPublic, [])!.DeclaringType == typeof(object)
+        && !Layout.Of(value.GetType()).Members.Any(member => member.Type == typeof(nint) || member.Type.IsPointer);
+
+    /// <summary>Takes the leaves at their positions among the nodes, fills in the rest, and returns the roots.</summary>
+    public object?[] Build(object?[] nodes)
+    {
+        for (int i = 0; i < nodes.Length; i++)
+        {
+            if (_prototypes[i] is { } prototype)
+            {
+                nodes[i] = Copy(prototype);
+            }
+        }
+
+        foreach ((int from, int offset, int to) in _edges)
+        {
+            new Slot(nodes[from]!, offset).Reference = nodes[to];
+        }
+
+        return (object?[])nodes[0]!;
+    }
+
+    [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "MemberwiseClone")]
+    private static extern object Copy(object value);
+}

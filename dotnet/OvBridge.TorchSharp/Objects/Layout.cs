@@ -1,0 +1,121 @@
+using System.Collections.Concurrent;
+using System.Reflection;
+using System.Reflection.Emit;
+using System.Runtime.CompilerServices;
+
+namespace OvBridge;
+
+/// <summary>A reference or a primitive inside an object. <see cref="Field"/> is the outermost field around it.</summary>
+internal sealed record Member(int Offset, int Size, Type Type, FieldInfo? Field, string Name)
+{
+    public bool IsReference { get; } = !Type.IsValueType && !Type.IsPointer && !Type.IsFunctionPointer;
+
+    /// <summary>It keeps its value for the life of its object.</summary>
+    public bool IsFixed => Field is { } outer && (outer.IsInitOnly || TorchInternals.IsSetOnce(outer));
+}
+
+/// <summary>Where a type keeps its data, with structs flattened. For an array, that of one element.</summary>
+internal sealed class Layout
+{
+    private const BindingFlags Declared =
+        BindingFlags.Instance | BindingFlags.Public | BindingFlags.NonPublic | BindingFlags.DeclaredOnly;
+
+    private static readonly ConcurrentDictionary<Type, Layout> Known = new();
+
+    private Layout(Type type)
+    {
+        if (type.GetElementType() is { } element)
+        {
+            ElementSize = SizeOf(element);
+            Members = [.. Flatten(element, 0, null, "")];
+        }
+        else if (IsPrimitive(type))
+        {
+            Members = [new(0, SizeOf(type), type, null, "")];
+        }
+        else
+        {
+            Members = [.. type.BaseType is { } parent ? Of(parent).Members : [], .. OwnMembers(type)];
+        }
+
+        HasReferences = Members.Any(member => member.IsReference);
+    }
+
+    public Member[] Members { get; }
+
+    public int ElementSize { get; }
+
+    public bool HasReferences { get; }
+
+    public static Layout Of(Type type) => Known.GetOrAdd(type, static type => new Layout(type));
+
+    public static string Join(string path, string name) => path == "" || name == "" ? path + name : $"{path}.{name}";
+
+    private static bool IsPrimitive(Type type) => type.IsPrimitive || type.IsEnum;
+
+    private static int SizeOf(Type type) => type.IsValueType ? RuntimeHelpers.SizeOf(type.TypeHandle) : nint.Size;
+
+    private static IEnumerable<Member> Flatten(Type type, int offset, FieldInfo? field, string name) =>
+        type.IsValueType && !IsPrimitive(type)
+            ? Of(type).Members.Select(inner => inner with { Offset = offset + inner.Offset, Field = field, Name = Join(name, inner.Name) })
+            : [new(offset, SizeOf(type), type, field, name)];
+
+    private static IEnumerable<Member> OwnMembers(Type type)
+    {
+        FieldInfo[] fields = type.GetFields(Declared);
+        int[] offsets = OffsetsOf(type, fields);
+        // Inline arrays and fixed buffers declare only their first element.
+        bool repeats = type.IsDefined(typeof(InlineArrayAttribute)) || type.IsDefined(typeof(UnsafeValueTypeAttribute));
+        return fields.SelectMany((field, i) => Enumerable
+            .Range(0, repeats ? SizeOf(type) / SizeOf(field.FieldType) : 1)
+            .SelectMany(n => Flatten(field.FieldType, offsets[i] + (n * SizeOf(field.FieldType)), field, SourceName(field))));
+    }
+
+    // Only the JIT knows offsets: this asks it for the address of each field of an imaginary object.
+    private static unsafe int[] OffsetsOf(Type type, FieldInfo[] fields)
+    {
+        var offsets = new int[fields.Length];
+        if (fields.Length == 0)
+        {
+            return offsets;
+        }
+
+        var method = new DynamicMethod("Offsets", null, [typeof(nint), typeof(int[])], typeof(Layout).Module, skipVisibility: true);
+        ILGenerator il = method.GetILGenerator();
+        for (int i = 0; i < fields.Length; i++)
+        {
+            il.Emit(OpCodes.Ldarg_1);
+            il.Emit(OpCodes.Ldc_I4, i);
+            il.Emit(OpCodes.Ldarg_0);
+            il.Emit(OpCodes.Ldflda, fields[i]);
+            il.Emit(OpCodes.Ldarg_0);
+            il.Emit(OpCodes.Sub);
+            il.Emit(OpCodes.Conv_I4);
+            il.Emit(OpCodes.Ldc_I4, type.IsValueType ? 0 : nint.Size); // An object starts with its type.
+            il.Emit(OpCodes.Sub);
+            il.Emit(OpCodes.Stelem_I4);
+        }
+
+        il.Emit(OpCodes.Ret);
+        long anywhere = 0;
+        method.CreateDelegate<Action<nint, int[]>>()((nint)(&anywhere), offsets);
+        return offsets;
+    }
+
+    // The name that the user knows a field by. A tuple's items are numbered, and a library's own fields have none.
+    private static string SourceName(FieldInfo field)
+    {
+        string name = field.Name;
+        if (field.DeclaringType!.IsAssignableTo(typeof(ITuple)) && char.IsAsciiDigit(name[^1]))
+        {
+            return $"{name[^1] - '1'}";
+        }
+
+        if (Code.IsFramework(field) || (TorchInternals.Declares(field) && name[0] == '_') || name.Contains("<>", StringComparison.Ordinal))
+        {
+            return "";
+        }
+
+        return name[0] == '<' ? name[1..name.IndexOf('>', StringComparison.Ordinal)] : name;
+    }
+}

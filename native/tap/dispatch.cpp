@@ -1,0 +1,73 @@
+#include "tap/dispatch.h"
+
+#include <torch/library.h>
+
+#include "tap/recorder.h"
+
+namespace ovb::tap {
+namespace {
+
+thread_local Recorder* active_recorder = nullptr;
+
+c10::DispatchKeySet below(c10::DispatchKeySet keys, c10::DispatchKey key) {
+  return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, key);
+}
+
+// Autograd decomposes these ops, so they only arrive where it is off, as under inference_mode.
+bool is_composite(const c10::OperatorHandle& op) {
+  using enum c10::DispatchKey;
+  return op.hasKernelForDispatchKey(CompositeImplicitAutograd) && !op.hasKernelForDispatchKey(CPU) &&
+         !op.hasKernelForDispatchKey(CompositeExplicitAutograd);
+}
+
+// Decomposed, a recurrent layer is a dozen ops for each time step.
+bool is_recurrent(const c10::OperatorHandle& op) {
+  const auto& [name, overload] = op.operator_name();
+  return overload == "input" &&
+         (name == "aten::lstm" || name == "aten::gru" || name == "aten::rnn_tanh" || name == "aten::rnn_relu");
+}
+
+void on_call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const auto run = [&] { op.redispatchBoxed(below(keys, kCallKey), stack); };
+  const c10::impl::ExcludeDispatchKeyGuard outermost_only(kCallKey);
+  if (active_recorder) active_recorder->see_call(op, torch::jit::last(*stack, op.schema().arguments().size()));
+  if (!active_recorder || !is_recurrent(op)) {
+    run();
+    return;
+  }
+  const Unobserved unobserved;
+  keys = keys.remove(kOpKey);
+  active_recorder->record(op, *stack, run);
+}
+
+void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const auto run = [&] { op.redispatchBoxed(below(keys, kOpKey), stack); };
+  if (!active_recorder || is_composite(op)) {
+    run();
+    return;
+  }
+  const Unobserved unobserved;
+  active_recorder->record(op, *stack, run);
+}
+
+// The registration is never undone, since other threads may be dispatching while the process ends.
+template <auto Kernel>
+void register_fallback(c10::DispatchKey key) {
+  static auto* library = new torch::Library(torch::Library::IMPL, "_", key, __FILE__, __LINE__);
+  library->fallback(torch::CppFunction::makeFromBoxedFunction<Kernel>());
+}
+
+}  // namespace
+
+void route_ops(Recorder* recorder) {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    register_fallback<on_call>(kCallKey);
+    register_fallback<on_op>(kOpKey);
+  });
+  active_recorder = recorder;
+  c10::impl::tls_set_dispatch_key_included(kCallKey, recorder != nullptr);
+  c10::impl::tls_set_dispatch_key_included(kOpKey, recorder != nullptr);
+}
+
+}  // namespace ovb::tap

@@ -1,0 +1,108 @@
+/* The C ABI of the libtorch tap: the native half of the TorchSharp host. It follows the conventions of ovbridge.h.
+ *
+ * A tensor is an `at::Tensor*` and a module a `std::shared_ptr<torch::nn::Module>*`, as TorchSharp holds them. */
+#ifndef OVBRIDGE_TAP_H
+#define OVBRIDGE_TAP_H
+
+#include "ovbridge.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ovb_tap_error ovb_tap_error;
+
+OVB_API int32_t ovb_tap_error_code(const ovb_tap_error* error); /* An ovb_code, or 0 if a libtorch op raised. */
+OVB_API const char* ovb_tap_error_message(const ovb_tap_error* error);
+OVB_API void ovb_tap_error_free(ovb_tap_error* error);
+
+/* ---- State ---- */
+
+/* What only libtorch knows about a model: its tensors' layouts and its modules' modes, as they were at one time. */
+typedef struct ovb_tap_state ovb_tap_state;
+
+/* `owners_json` has the [path, class] of the module that owns each tensor. */
+OVB_API ovb_tap_error* ovb_tap_state_create(void** tensors, int64_t tensor_count, const char* owners_json,
+                                            void** modules, int64_t module_count, ovb_tap_state** out);
+OVB_API void ovb_tap_state_free(ovb_tap_state* state);
+OVB_API int32_t ovb_tap_state_holds(const ovb_tap_state* state);
+
+/* A new handle to one of the state's tensors, which outlives TorchSharp's own. */
+OVB_API ovb_tap_error* ovb_tap_state_tensor(const ovb_tap_state* state, int64_t position, void** tensor);
+
+/* ---- Replays ---- */
+
+typedef struct ovb_tap_programs ovb_tap_programs; /* The captured tensors and loaded plans of one function. */
+
+typedef enum ovb_tap_verdict {
+  OVB_TAP_VERDICT_DONE = 0,
+  OVB_TAP_VERDICT_TRACE = 1,
+  OVB_TAP_VERDICT_EAGER = 2,
+  OVB_TAP_VERDICT_RETREAT = 3,
+  OVB_TAP_VERDICT_STATE_CHANGED = 4
+} ovb_tap_verdict;
+
+typedef struct ovb_tap_call {
+  int64_t context; /* Stands for the managed state and arguments. The tap adds what libtorch knows. */
+  int64_t newest;  /* The caller cannot rebuild the results of later tickets. */
+  void** inputs;
+  int64_t input_count;
+  void** outputs; /* Room for the outputs of any ticket. The caller owns those that are filled in. */
+  int64_t verdict;
+  int64_t ticket;
+  void* gradient; /* If not NULL, the outputs' autograd node, for ovb_tap_gradient_bind. */
+} ovb_tap_call;
+
+OVB_API ovb_tap_error* ovb_tap_programs_create(ovb_tap_programs** out);
+OVB_API void ovb_tap_programs_free(ovb_tap_programs* programs);
+OVB_API ovb_tap_error* ovb_tap_programs_keep(ovb_tap_programs* programs, const int64_t* tickets, int64_t count);
+
+/* Drops all that was traced under a state, in the core too. */
+OVB_API ovb_tap_error* ovb_tap_programs_drop(ovb_tap_programs* programs, ovb_function* function,
+                                             const ovb_tap_state* state);
+
+/* Checks the state, selects, and serves the call if a plan can. */
+OVB_API ovb_tap_error* ovb_tap_replay(ovb_tap_programs* programs, ovb_function* function, const ovb_tap_state* state,
+                                      ovb_tap_call* call);
+
+/* Tells an autograd node how to run its call again, eagerly:
+ *   char* recompute(void* target, void** inputs, void** outputs);  Takes the inputs. Returns NULL or malloc'ed text.
+ *   void release(void* target); */
+OVB_API void ovb_tap_gradient_bind(void* gradient, void* target, void* recompute, void* release);
+
+/* ---- Traces ---- */
+
+typedef struct ovb_tap_trace ovb_tap_trace; /* Belongs to one thread. */
+
+/* As ovb_trace_begin, or without a function as ovb_trace_begin_side. */
+OVB_API ovb_tap_error* ovb_tap_trace_begin(ovb_function* function, const ovb_tap_state* state, int64_t context,
+                                           const char* json, void** inputs, int64_t count, ovb_tap_trace** out);
+OVB_API void ovb_tap_trace_free(ovb_tap_trace* trace);
+OVB_API ovb_tap_error* ovb_tap_trace_json(const ovb_tap_trace* trace, char** json);
+
+/* The thread's ops are recorded from start to stop. */
+OVB_API ovb_tap_error* ovb_tap_trace_start(ovb_tap_trace* trace);
+OVB_API ovb_tap_error* ovb_tap_trace_stop(ovb_tap_trace* trace);
+
+/* Names the module that is running from now on. */
+OVB_API ovb_tap_error* ovb_tap_trace_module(ovb_tap_trace* trace, const char* path, const char* class_name);
+OVB_API ovb_tap_error* ovb_tap_trace_abandon(ovb_tap_trace* trace, const char* json);
+
+/* `json` is that of ovb_trace_finish, without "watched". `rebinds` says that some outputs are stored in fields. */
+OVB_API ovb_tap_error* ovb_tap_trace_finish(ovb_tap_trace* trace, const char* json, void** outputs, int64_t count,
+                                            int32_t rebinds);
+
+/* Takes back the call's writes to tensors and its draws from generators. */
+OVB_API ovb_tap_error* ovb_tap_trace_undo(ovb_tap_trace* trace);
+
+/* Submits and verifies the trace, and keeps its tensors in `programs`. The verdict is DONE or RETREAT. */
+OVB_API ovb_tap_error* ovb_tap_trace_submit(ovb_tap_trace* trace, ovb_tap_trace** side_traces, int64_t count,
+                                            ovb_function* function, ovb_tap_programs* programs, int64_t* verdict);
+OVB_API ovb_tap_error* ovb_tap_trace_export(ovb_tap_trace* trace, ovb_tap_trace** side_traces, int64_t count,
+                                            const char* path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

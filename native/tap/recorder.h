@@ -1,0 +1,93 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <map>
+
+#include "tap/arguments.h"
+#include "tap/programs.h"
+#include "tap/reads.h"
+#include "tap/state.h"
+
+namespace ovb::tap {
+
+using TraceHandle = Owned<ovb_trace, ovb_trace_free>;
+
+// Reports one thread's ops to a trace of the core, and keeps the tensors that the core asks for.
+// Whatever goes wrong while it records abandons the trace: the call itself always runs as it would have.
+class Recorder {
+ public:
+  Recorder(TraceHandle trace, std::shared_ptr<const State> state, int64_t context, Tensors inputs);
+
+  void start();
+  void stop();
+  void enter(Place place);
+  void abandon(const std::string& reason_json);
+  void finish(Json details, Tensors outputs, bool rebinds);
+  void undo();
+
+  // Verifies each plan that the core offers, and returns its last decision.
+  ovb_action submit(std::vector<ovb_trace*> side_traces, ovb_function* function, Programs& programs);
+  void write(std::vector<ovb_trace*> side_traces, const char* path);
+
+  ovb_trace* trace() const { return trace_.get(); }
+
+  // The calls of the host's code, before composite ops are decomposed.
+  void see_call(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
+
+  // The ops below autograd.
+  void record(const c10::OperatorHandle& op, torch::jit::Stack& stack, const std::function<void()>& run);
+
+ private:
+  struct Call {
+    std::vector<at::Tensor> tensors;
+    std::vector<at::Tensor> written;
+    std::vector<std::string> writes;  // The names of the written arguments.
+  };
+
+  void attempt(const std::string& op, const std::function<void()>& body);
+  void give_up(const std::string& op, const std::string& cause, const std::string& remedy);
+  bool admit(const std::string& op, Tensors tensors);
+  bool is_new(const at::Tensor& tensor) const { return !reads_.knows(tensor); }
+  void refuse_outsider(const std::string& op);
+  const Place& place_of(Tensors tensors) const;
+
+  void keep_original(const at::Tensor& written);
+  void announce(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Call& call);
+  void conclude(const c10::OperatorHandle& op, const Call& call, c10::ArrayRef<c10::IValue> returns);
+  void read(const std::string& op, const at::Tensor& tensor);
+  void read(const std::string& op, const ovb_tensor& described, Tensors tensor);
+  void on_access(const Reads::Access& access);
+  void capture(const ovb_needs& needs, Tensors tensors, const std::vector<int64_t>& literals = {});
+
+  std::vector<at::Tensor> externals_before() const;
+  bool needs_gradients() const;
+  void check_gradients(Tensors outputs, bool rebinds);
+  ovb_decision verify(ovb_function* function, int64_t ticket);
+
+  TraceHandle trace_;
+  std::shared_ptr<const State> state_;
+  int64_t context_;
+  size_t input_count_;
+  bool grad_mode_;
+  bool abandoned_ = false;
+  bool drew_ = false;  // From a generator.
+  Place place_;
+  const void* backward_node_ = nullptr;
+
+  std::vector<at::Tensor> externals_;
+  std::vector<at::Tensor> outputs_;
+  HostValues host_values_;
+  Generators generators_;
+  Reads reads_;
+  std::map<int64_t, Mark> weights_;  // By external.
+
+  // The written storages of externals, each with a copy of what it held.
+  std::vector<std::pair<c10::Storage, c10::Storage>> originals_;
+
+  // A weak reference keeps an object's address, which is its id, from being reused.
+  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> seen_tensors_;
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> seen_storages_;
+};
+
+}  // namespace ovb::tap

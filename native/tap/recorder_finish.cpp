@@ -1,0 +1,135 @@
+// The recorder once the call has returned.
+#include <ATen/ops/alias.h>
+#include <c10/util/ScopeExit.h>
+
+#include <set>
+
+#include "tap/dispatch.h"
+#include "tap/recorder.h"
+
+namespace ovb::tap {
+
+void Recorder::finish(Json details, Tensors outputs, bool rebinds) {
+  outputs_.assign(outputs.begin(), outputs.end());
+  attempt("return", [&] {
+    if (!admit("return", outputs_)) return;
+    for (const at::Tensor& output : outputs_) {
+      if (!is_new(output)) continue;
+      // Only an op can introduce a literal, or have an outsider refused.
+      route_ops(this);
+      const auto stop = c10::make_scope_exit([] { route_ops(nullptr); });
+      at::alias(output);
+    }
+  });
+  if (abandoned_) outputs_.clear();
+
+  std::vector<ovb_tensor> described = describe(outputs_);
+  ovb_needs needs{};
+  check(ovb_trace_outputs(trace(), described.data(), std::ssize(described), &needs));
+  capture(needs, outputs_);
+  if (needs_gradients()) check_gradients(outputs_, rebinds);
+
+  Json& watched = details["watched"] = Json::array();
+  for (size_t i = input_count_; i < externals_.size(); ++i) {
+    const c10::StorageImpl* storage = storage_of(externals_[i]);
+    if (!state_->owner(storage) || is_foreign(*storage)) continue;
+    weights_.try_emplace(static_cast<int64_t>(i), externals_[i].storage());
+    watched.push_back(i);
+  }
+  reads_.clear();
+  if (outputs_.empty()) details["names"] = Json::array();
+  described = describe(externals_);
+  check(ovb_trace_finish(trace(), details.dump().c_str(), described.data(), std::ssize(described)));
+}
+
+bool Recorder::needs_gradients() const {
+  return grad_mode_ && std::ranges::any_of(outputs_, &at::Tensor::requires_grad);
+}
+
+// A replay's gradients come from running the call again, which only works for a call that is a pure function.
+void Recorder::check_gradients(Tensors outputs, bool rebinds) {
+  const auto refuse = [&](const std::string& what) {
+    give_up("autograd", "gradients are on, and the call " + what, "call it under torch.no_grad()");
+  };
+  if (rebinds || !originals_.empty()) refuse("changes a tensor that outlives it");
+  if (drew_) refuse("draws random numbers");
+  if (!std::ranges::all_of(std::span(externals_).subspan(input_count_), &at::Tensor::is_leaf))
+    refuse("uses a tensor of an earlier computation");
+
+  std::map<const c10::StorageImpl*, std::set<const c10::TensorImpl*>> sharers;
+  for (const Tensors tensors : {outputs, Tensors(externals_)})
+    for (const at::Tensor& tensor : tensors) sharers[storage_of(tensor)].insert(tensor.unsafeGetTensorImpl());
+  for (const at::Tensor& output : outputs)
+    if (output.requires_grad() && sharers[storage_of(output)].size() > 1) refuse("returns a view of another tensor");
+}
+
+void Recorder::undo() {
+  for (const auto& [storage, original] : originals_) {
+    std::copy_n(static_cast<const char*>(original.data()), std::min(original.nbytes(), storage.nbytes()),
+                static_cast<char*>(storage.mutable_data()));
+  }
+  if (drew_) generators_.restore();
+}
+
+std::vector<at::Tensor> Recorder::externals_before() const {
+  std::vector<at::Tensor> before = externals_;
+  for (at::Tensor& external : before) {
+    for (const auto& [storage, original] : originals_)
+      if (storage.is_alias_of(external.storage())) external = view_in(original, external);
+  }
+  return before;
+}
+
+ovb_decision Recorder::verify(ovb_function* function, int64_t ticket) {
+  const std::vector<at::Tensor> before = externals_before();
+  std::vector<at::Tensor> results;
+  std::optional<std::string> failure;
+  Generators now;
+  try {
+    const Steps steps(function, ticket);
+    if (steps.random()) {
+      now.save_all(host_values_);
+      generators_.restore();
+    }
+    Steps::Run run(steps, std::span(before).first(input_count_), std::span(before).subspan(input_count_), host_values_);
+    run.prepare(false);
+    results = run.verified();
+  } catch (const std::exception& error) {
+    failure = message(error);
+  }
+  now.restore();
+  const std::vector<ovb_tensor> described = describe(results);
+  ovb_decision decision{};
+  check(ovb_function_verify(function, trace(), described.data(), std::ssize(described),
+                            failure ? failure->c_str() : nullptr, &decision));
+  return decision;
+}
+
+ovb_action Recorder::submit(std::vector<ovb_trace*> side_traces, ovb_function* function, Programs& programs) {
+  ovb_decision decision{};
+  check(ovb_function_submit(function, trace(), side_traces.data(), std::ssize(side_traces), &decision));
+  while (decision.action == OVB_ACTION_VERIFY) decision = verify(function, decision.ticket);
+  if (!abandoned_) {
+    char* json = nullptr;
+    check(ovb_trace_json(trace(), &json));
+    const int64_t ticket = Json::parse(Owned<char, ovb_text_free>(json).get()).at("ticket");
+    Program::Traced traced{.ticket = ticket,
+                           .context = context_,
+                           .state = state_,
+                           .captured = {externals_.begin() + static_cast<ptrdiff_t>(input_count_), externals_.end()},
+                           .host_values = std::move(host_values_)};
+    for (const at::Tensor& output : outputs_) traced.differentiable.push_back(output.requires_grad());
+    traced.needs_gradients = needs_gradients();
+    programs.add(std::make_shared<Program>(std::move(traced), std::move(weights_)), input_count_, function);
+  }
+  return static_cast<ovb_action>(decision.action);
+}
+
+void Recorder::write(std::vector<ovb_trace*> side_traces, const char* path) {
+  const std::vector<at::Tensor> before = externals_before();
+  const std::vector<ovb_tensor> inputs = describe(std::span(before).first(input_count_));
+  check(
+      ovb_trace_export(trace(), side_traces.data(), std::ssize(side_traces), inputs.data(), std::ssize(inputs), path));
+}
+
+}  // namespace ovb::tap
