@@ -80,9 +80,9 @@ Value scaled_bessel_k(const Value& x, int order) {
   Value far;
   for (int node = 0; node < 9; ++node) {
     const double t2 = std::pow((node + 0.5) * kStep, 2);
-    Value term = 2 * kStep * std::exp(-t2) / sqrt(2 * x + t2);
-    if (order == 1) term = term * (1 + t2 / x);
-    far = far ? far + term : term;
+    Value term = std::numbers::sqrt2 * kStep * std::exp(-t2) / sqrt(x + t2 / 2);
+    if (order == 1) term = term + term * t2 / x;
+    far = far ? term + far : term;
   }
   const Value near = logarithmic(x, order, kModified) * (order == 0 ? -1 : 1) * exp(x);
   return where(equal(x, 0), kInfinity, where(x < 1, near, far));

@@ -19,7 +19,7 @@ Value scaled_tail(const Value& x) {
   for (int node = 0; node < 10; ++node) {
     const double t = (node + 0.5) * kStep;
     const Value term = 2 / pi * kStep * std::exp(-t * t) / (x + t * t / x);
-    integral = integral ? integral + term : term;
+    integral = integral ? term + integral : term;
   }
   return where(x < 1, exp(square(x)) * (1 - erf(x)), integral);
 }

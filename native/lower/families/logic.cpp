@@ -13,7 +13,7 @@ namespace {
 Lowering comparison(Value (*compare)(const Operand&, const Operand&)) {
   return [=](const Call& call) -> Lowered {
     const auto [a, b] = promoted(call, "self", "other");
-    return compare(a, b);
+    return compare(with_true_quotients(a, 1), with_true_quotients(b, 1));
   };
 }
 

@@ -29,11 +29,22 @@ Value residual(const Value& a, const Value& q, const Value& b) {
   return (a - product) - error;
 }
 
+bool is_power_of_two(const Value& x) {
+  int exponent = 0;
+  return std::abs(std::frexp(constant_number(x).value_or(0), &exponent)) == 0.5;
+}
+
+Value true_quotient(const Value& a, const Value& b) {
+  const Value estimate = a / b;
+  const Value correction = residual(a, estimate, b) / b;
+  return a.builder().bounded(where(abs(correction) < abs(estimate), estimate + correction, estimate), estimate.range());
+}
+
 Division divide_floats(const Value& a, const Value& b) {
   constexpr double kLargestQuotient = 1 << 21;  // Up to here, the nearest integer is at most one step too high.
   const Value dividend = abs(a);
   const Value divisor = abs(b);
-  const Value nearest = round(dividend / divisor);
+  const Value nearest = unary_layer("Floor", 1, dividend / divisor + 0.5, kNonNegative);
   a.builder().require(
       ((nearest < kLargestQuotient) & (divisor < kTameFloats) & (dividend < kTameFloats)) | !(divisor > 0),
       "a quotient is too large for its remainder to be exact");
@@ -56,10 +67,10 @@ Division divide_integers(const Value& a, const Value& b) {
     divisor = maximum(divisor, 1);
   }
   const Value dividend = abs(cast(a, DType::f32));
-  const Value estimate = floor(dividend / divisor);
-  // One step is held back, so that the product cannot pass 2^24.
-  const Value rest = (dividend - (estimate - 1) * divisor) - divisor;
-  const Value step = cast(rest >= divisor, DType::f32) - cast(rest < 0, DType::f32);
+  // The estimate is up to two steps low and never high, so the product cannot pass 2^24.
+  const Value estimate = relu(unary_layer("Floor", 1, dividend / divisor, kExactRange) - 1);
+  const Value rest = dividend - estimate * divisor;
+  const Value step = where(rest < divisor, 0, where(rest < 2 * divisor, 1, 2));
   Value quotient = estimate + step;
   Value left = rest - step * divisor;
 
@@ -85,6 +96,19 @@ bool are_natural(const Value& a, const Value& b) {
 Value rounds_up(const Value& left, const Value& b) { return ((left < 0) & (b > 0)) | ((left > 0) & (b < 0)); }
 
 }  // namespace
+
+Value with_true_quotients(const Value& x, int depth) {
+  const bool continuous =
+      is_made_by(x, {"Add", "Subtract", "Multiply", "Divide", "Log", "Abs", "Clamp", "Minimum", "Maximum"});
+  if (depth == 0 || !continuous) return x;
+  const Layer layer = x.layer();
+  std::vector<Value> inputs;
+  inputs.reserve(layer.inputs.size());
+  for (size_t i = 0; i < layer.inputs.size(); ++i) inputs.push_back(with_true_quotients(x.input(i), depth - 1));
+  if (layer.type == "Divide" && !is_power_of_two(inputs[1])) return true_quotient(inputs[0], inputs[1]);
+  if (std::ranges::equal(inputs, layer.inputs, {}, &Value::port)) return x;
+  return x.builder().emit(layer.type, layer.opset, inputs, layer.attributes, layer.outputs[0]);
+}
 
 Value truncated_divide(const Value& a, const Value& b) {
   return is_float(a.dtype()) ? trunc(a / b) : divide_integers(a, b).quotient;

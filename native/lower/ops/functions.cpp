@@ -9,7 +9,8 @@ namespace {
 
 Value rounding(const char* type, int opset, const Value& x, std::vector<Attribute> attributes = {}) {
   if (!is_float(x.dtype())) return x;
-  return unary_layer(type, opset, x, {std::floor(x.range().low), std::ceil(x.range().high)}, std::move(attributes));
+  return unary_layer(type, opset, with_true_quotients(x), {std::floor(x.range().low), std::ceil(x.range().high)},
+                     std::move(attributes));
 }
 
 // Infinities make NaN here, so only a tame argument gives a bounded result.
@@ -20,7 +21,12 @@ Value wave(const char* type, const Value& x) { return unary_layer(type, 1, x, un
 Value floor(const Value& x) { return rounding("Floor", 1, x); }
 Value ceil(const Value& x) { return rounding("Ceiling", 1, x); }
 Value round(const Value& x) { return rounding("Round", 5, x, {{"mode", "half_to_even"}}); }
-Value trunc(const Value& x) { return is_float(x.dtype()) ? where(x < 0, ceil(x), floor(x)) : x; }
+
+Value trunc(const Value& x) {
+  if (!is_float(x.dtype()) || x.range().low >= 0) return floor(x);
+  const Value exact = with_true_quotients(x);
+  return where(exact < 0, ceil(exact), floor(exact));
+}
 
 Value sqrt(const Value& x) {
   const Range range = x.range();

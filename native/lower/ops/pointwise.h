@@ -28,6 +28,9 @@ Value is_finite(const Value& x);
 Value sign_bit(const Value& x);  // Also true of -0.
 Value clamp(const Value& x, double low, double high);
 
+// OpenVINO divides by multiplying with a reciprocal, so 41 / 41 is just under 1, and rounds down to 0. This computes
+// `x` again, with the quotients among its last few steps rounded correctly.
+Value with_true_quotients(const Value& x, int depth = 5);
 Value truncated_divide(const Value& a, const Value& b);
 Value fmod(const Value& a, const Value& b);
 Value square(const Value& x);

@@ -7,19 +7,15 @@
 namespace ovb::lower {
 namespace {
 
-bool is_one_of(const Value& x, std::initializer_list<std::string_view> types) {
-  return std::ranges::find(types, x.layer().type) != types.end();
-}
-
 // `x` and what it was computed from, element by element, in at most `depth` steps.
 void collect_sources(const Value& x, int depth, std::vector<Value>& sources) {
   if (x.layer().type == "Const") return;
   sources.push_back(x);
   if (depth == 0) return;
-  if (is_one_of(x, {"Add", "Subtract", "Multiply", "Divide", "Maximum"})) {
+  if (is_made_by(x, {"Add", "Subtract", "Multiply", "Divide", "Maximum"})) {
     collect_sources(x.input(0), depth - 1, sources);
     if (x.input(1).port() != x.input(0).port()) collect_sources(x.input(1), depth - 1, sources);
-  } else if (is_one_of(x, {"Sqrt", "Abs", "Power", "Clamp", "Reshape", "Unsqueeze", "Broadcast"})) {
+  } else if (is_made_by(x, {"Sqrt", "Abs", "Power", "Clamp", "Reshape", "Unsqueeze", "Broadcast"})) {
     collect_sources(x.input(0), depth - 1, sources);
   }
 }
@@ -31,6 +27,10 @@ std::vector<Value> sources_of(const Value& x, int depth) {
 }
 
 }  // namespace
+
+bool is_made_by(const Value& x, std::initializer_list<std::string_view> types) {
+  return std::ranges::find(types, x.layer().type) != types.end();
+}
 
 Range unless_nan(const Range& argument, const Range& result) {
   if (has_bounds(argument) && has_bounds(result)) return result;
@@ -62,7 +62,7 @@ Range product_of(const Range& a, const Range& b) {
 bool has_proved_bounds(const Value& x) {
   if (!is_float(x.dtype())) return true;
   if (x.layer().type == "Convert") return has_proved_bounds(x.input(0));
-  return is_one_of(x, {"Const", "Clamp", "Sigmoid", "HSigmoid", "Tanh", "Sin", "Cos"});
+  return is_made_by(x, {"Const", "Clamp", "Sigmoid", "HSigmoid", "Tanh", "Sin", "Cos"});
 }
 
 bool is_representable(const Value& x) {
@@ -73,7 +73,7 @@ bool is_representable(const Value& x) {
 bool is_statistic_of(const Value& statistic, const Value& x) {
   const std::vector<Value> own = sources_of(x, 2);
   for (const Value& step : sources_of(statistic, 6)) {
-    if (!is_one_of(step, {"ReduceMean", "ReduceSum", "ReduceMax"})) continue;
+    if (!is_made_by(step, {"ReduceMean", "ReduceSum", "ReduceMax"})) continue;
     for (const Value& reduced : sources_of(step.input(0), 3)) {
       if (std::ranges::find(own, reduced.port(), &Value::port) != own.end()) return true;
     }

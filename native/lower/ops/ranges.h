@@ -4,7 +4,9 @@
 // even if x is taken to lie in [0, 1].
 #pragma once
 
+#include <initializer_list>
 #include <limits>
+#include <string_view>
 
 #include "lower/builder.h"
 
@@ -27,6 +29,7 @@ Range inverted(const Range& x);
 Range sum_of(const Range& a, const Range& b, DType dtype);
 Range product_of(const Range& a, const Range& b);
 
+bool is_made_by(const Value& x, std::initializer_list<std::string_view> types);
 // Whether both bounds of a float can be trusted, as those of a constant or of a clamped value can.
 bool has_proved_bounds(const Value& x);
 // Like Value::finite, but also true of values too large to compute with, such as a mask of finfo.min.
