@@ -50,7 +50,7 @@ def export(
     inputs = call.input_descriptions(parameters)
     snapshot = _Snapshot([model, *call.held])
     snapshot.index_storages()
-    traced = partial(_with_distinct_outputs, model)
+    traced = partial(_with_distinct_outputs, model, snapshot)
 
     # The call may write to its inputs, so each trace gets copies.
     with torch.no_grad(), substituted(call.spec, (), [tensor.clone() for tensor in call.inputs]) as copy:
@@ -88,12 +88,12 @@ def _example_call(examples: object, parameters: Sequence[str]) -> Call:
     return call
 
 
-def _with_distinct_outputs(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A tensor that is returned twice, or that is an input, needs an output of its own in a file."""
+def _with_distinct_outputs(model: Callable[..., Any], snapshot: Snapshot, /, *args: Any, **kwargs: Any) -> Any:
+    """A tensor that is returned twice, or that is an input or the model's own, needs an output of its own in a file."""
     taken = set(map(id, tree_leaves((args, kwargs))))
 
     def distinct(tensor: Tensor) -> Tensor:
-        if id(tensor) in taken:
+        if id(tensor) in taken or id(tensor) in snapshot.objects:
             return tensor.clone()
         taken.add(id(tensor))
         return tensor
