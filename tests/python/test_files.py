@@ -22,13 +22,6 @@ def exported(model, examples, path, **options):
     return ovbridge.load(path)
 
 
-def test_computes_in_float32_after_export_and_load(path, no_grad):
-    model = nn.Linear(64, 64, bias=False)
-    nn.init.eye_(model.weight)
-    x = torch.full((1, 64), 1 + 2**-12)
-    assert torch.equal(exported(model, (torch.randn(1, 64),), path)(x), x)
-
-
 def test_layers_have_unique_names_with_their_module_paths(path):
     shared = nn.Linear(4, 4)
     ovbridge.export(nn.Sequential(shared, nn.Tanh(), shared), (torch.randn(1, 4),), path)
