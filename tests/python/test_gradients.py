@@ -1,5 +1,7 @@
 """Forgetting `no_grad` keeps the speed, and a backward pass still gives eager's gradients."""
 
+import copy
+
 import pytest
 import torch
 from support import assert_agrees, on_openvino, randomise, replay, warm_up
@@ -115,3 +117,28 @@ def test_training_runs_eagerly_and_is_reported(model):
     assert fast.report().replays == replays and model[1].num_batches_tracked == 4
     assert "training mode" in fast.report().fell_back[0].cause
     assert_agrees(replay(warm_up(fast.eval(), sample()), x), model(x))
+
+
+def test_detached_outputs_stay_detached(model):
+    def function(x):
+        return x.detach(), x.data[1:], model[0].weight.detach().t(), x.detach() + 1
+
+    outputs = replay(warm_up(on_openvino(function), sample(True)), sample(True))
+    assert [output.requires_grad for output in outputs] == [False] * 4
+
+
+def test_state_that_the_model_detaches_ties_no_calls_together():
+    class Truncated(nn.RNNCell):
+        hidden = torch.zeros(3, 4)
+
+        def forward(self, x):
+            self.hidden = super().forward(x, self.hidden.detach())
+            return self.hidden * 2
+
+    model = Truncated(4, 4).eval()
+    twin = copy.deepcopy(model)
+    fast = on_openvino(twin)
+    for _ in range(8):
+        x = sample()
+        assert_agrees(gradients(fast(x), twin.weight_hh), gradients(model(x), model.weight_hh))
+    assert fast.report().replays >= 3

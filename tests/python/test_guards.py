@@ -1,6 +1,7 @@
 """Whatever changes between calls, the next call gives eager's answer."""
 
 import contextvars
+import ctypes
 import os
 import sys
 import threading
@@ -231,6 +232,27 @@ def test_the_environment_and_thread_state_are_guarded(monkeypatch):
         warm_up(fast, x)
         change()
         assert_agrees(fast(x), function(x))
+
+
+def test_a_module_that_the_code_imports_is_guarded(monkeypatch):
+    monkeypatch.setitem(sys.modules, "late_settings", types.SimpleNamespace(gain=1))
+
+    def function(x):
+        from late_settings import gain
+
+        return x * gain
+
+    fast, x = warm_up(on_openvino(function), torch.ones(3)), torch.randn(3)
+    sys.modules["late_settings"].gain = 2
+    assert_agrees(fast(x), x * 2)
+
+
+@pytest.mark.filterwarnings("ignore:Part of this model")
+def test_a_native_object_is_not_frozen():
+    gain = ctypes.c_int(1)
+    fast, x = on_openvino(lambda x: x * gain.value), torch.randn(3)
+    for gain.value in (1, 1, 1, 1, 2):
+        assert_agrees(fast(x), x * gain.value)
 
 
 def test_an_input_that_is_also_a_weight():

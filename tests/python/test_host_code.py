@@ -52,6 +52,12 @@ def writing_through_numpy(x):
     return y
 
 
+def writing_to_an_array(x):
+    array = numpy.zeros(6, numpy.float32)
+    torch.from_numpy(array).add_(x)
+    return x * float(array[0])
+
+
 def packed(x, n):
     lengths = torch.cat([n.clamp(min=1) + 2, n.clamp(min=1)])
     sequence = nn.utils.rnn.pack_padded_sequence(x.view(6, 1, 1).expand(6, 2, 1), lengths)
@@ -67,6 +73,7 @@ READS = {
     "numpy": lambda x, n: torch.from_numpy(numpy.sort(x.numpy())),
     "numpy function": lambda x, n: x * float(numpy.median(x)),
     "write through numpy": lambda x, n: writing_through_numpy(x),
+    "write to an array": lambda x, n: writing_to_an_array(x),
     "pointer": lambda x, n: through_a_pointer(x),
     "text": lambda x, n: x * sum(map(ord, str(n))),
     "format": lambda x, n: x * int(f"{n[0]:d}"),

@@ -211,10 +211,6 @@ class Outcome:
     refills: tuple[tuple[int, Spec], ...]  # The new contents of objects inside the arguments.
     rebinds: tuple[tuple[int, Spec], ...]  # The new values of variables.
 
-    @property
-    def has_effects(self) -> bool:
-        return bool(self.refills or self.rebinds)
-
     def apply(self, call: "Call", outputs: Sequence[Tensor], sizes: Sequence[int] = ()) -> Any:
         """Repeat the effects on another call with the same spec, and return its result."""
         builder = _Builder([*call.inputs, *outputs], [*call.objects], sizes)
@@ -265,6 +261,8 @@ class Call:
             for index, store, before in self._flat.contents
             if not same_contents(before, now := store.read(self.objects[index]))
         )
+        if any(part[0] is BYTES for _, part in refills):
+            raise Unreplayable("a NumPy array that it has written to")
         rebinds = tuple(
             (index, flat.spec(value))
             for index, variable in enumerate(self.variables)

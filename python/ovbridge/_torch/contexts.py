@@ -1,5 +1,6 @@
 """Assigns each call its context: all about it that is not the value or the size of an input."""
 
+import contextlib
 import itertools
 import operator
 from collections import Counter, OrderedDict
@@ -12,8 +13,9 @@ from ovbridge._report import Fallback
 from ovbridge._torch.calls import Call, Spec
 from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import Modes
+from ovbridge._torch.nodes import Change
 from ovbridge._torch.problems import Unreplayable
-from ovbridge._torch.snapshot import Change, Snapshot
+from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.stores import Slot
 from ovbridge._torch.weights import Weight
 
@@ -50,7 +52,6 @@ class Context:
         self.key, self.modes, self.snapshot = key, modes, snapshot
         self.calls = 0
         self.weights: dict[int, Weight] = {}  # Those that a plan has folded, by id.
-        self.guard = Guard()
         self._flags = _Flags(())
         self.refresh(call)
 
@@ -85,7 +86,7 @@ class Context:
 
     def _reset_guard(self) -> None:
         flags = [self._flags] if self._flags.tensors else []
-        self.guard.reset([*self.snapshot.nodes, *flags, *self.weights.values()])
+        self.guard = Guard([*self.snapshot.nodes, *flags, *self.weights.values()])
 
 
 class Contexts:
@@ -123,7 +124,10 @@ class Contexts:
             raise Unreplayable("plain values that keep changing, in its arguments or in the model's attributes")
         if stale and self._learn_from_caller(stale[0]):
             return self.enter(args, kwargs, modes)
-        context = Context(key, modes, call, Snapshot([self._target, *call.held], call.variables, self._path))
+        try:
+            context = Context(key, modes, call, Snapshot([self._target, *call.held], call.variables, self._path))
+        except Exception as error:
+            raise Unreplayable(f"a model with an object that cannot be inspected: {error!r}") from error
         self._unused += 1
         self._put_first(context)
         return call, context
@@ -139,7 +143,7 @@ class Contexts:
         variables = []
         for slot, old, new, rebinding in changes:
             again = slot.identity in previous
-            if rebinding and _holds_tensors(new) and (again or isinstance(old, Tensor)):
+            if rebinding and _holds_tensors(new) and (again or _holds_tensors(old)):
                 variables.append(slot)
             elif again or self._unsettled > MAX_UNSETTLED_TRACES:
                 cause = f"every call changes {slot.path or 'the module'}"
@@ -189,8 +193,10 @@ class Contexts:
 
     def _put_first(self, context: Context) -> None:
         """Other threads may be reading the lists, so they are replaced and never changed."""
-        others = [other for other in self._by_key.pop(context.key, ()) if other is not context]
+        others = [other for other in self._by_key.get(context.key, ()) if other is not context]
         self._by_key[context.key] = [context, *others]
+        with contextlib.suppress(KeyError):
+            self._by_key.move_to_end(context.key)
         if context.calls == 0:
             for other in others[MAX_STATES - 1 :]:
                 self._remove(other)

@@ -2,18 +2,21 @@
 
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, KeysView, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
+from ovbridge._errors import InternalError
 from ovbridge._native import ffi, lib, raise_if_set, take_json
 from ovbridge._report import Fallback, Report
 from ovbridge._torch import tracer
 from ovbridge._torch.calls import Call
 from ovbridge._torch.contexts import Context, Contexts
+from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import Modes, current_modes, is_observed
 from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.origins import LIBRARY_FOLDERS
@@ -30,7 +33,7 @@ if TYPE_CHECKING:
 
 MAX_SHORTCUTS = 64
 
-type Shortcut = tuple[Context, Callable[[Sequence[Tensor]], Any]]
+type Shortcut = tuple[Guard, KeysView[int], Callable[[Sequence[Tensor]], Any]]
 
 _OBSERVED = Fallback(
     "call", "", "a mode, a transform or a global hook expects to see each op", "call the model outside of it"
@@ -66,7 +69,7 @@ class Function:
         self._tickets: dict[int, Ticket] = {}
         self._shortcuts: dict[object, Shortcut] = {}
         self._forgiven: set[Fallback] = set()
-        self._host_state: Fallback | None = None
+        self._lasting_problem: Fallback | None = None
         self._modules: Mapping[int, tuple[Module, str]] = {}
         self._children: dict[int, Function] = {}
 
@@ -84,23 +87,23 @@ class Function:
         return self.call(args, kwargs)
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if is_observed() or is_tracing():
-            if not is_tracing():
-                self._fall_back(_OBSERVED)
+        if is_dynamo_compiling() or is_tracing():
+            return self._eager(*args, **kwargs)
+        if is_observed():
+            self._fall_back(_OBSERVED)
             return self._eager(*args, **kwargs)
         if self._shortcuts:
             values = (*args, *kwargs.values()) if kwargs else args
             if shortcut := self._shortcuts.get(signature := _signature(values, kwargs)):
-                context, run = shortcut
-                holds = context.guard.holds() and context.snapshot.objects.keys().isdisjoint(map(id, values))
-                if holds and (result := run(values)) is not None:
+                guard, state, run = shortcut
+                if guard.holds() and state.isdisjoint(map(id, values)) and (result := run(values)) is not None:
                     return result
                 self._shortcuts.pop(signature, None)
         return self._select(args, kwargs)
 
     def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self._host_state:
-            return self._retreat(args, kwargs, self._host_state)
+        if self._lasting_problem:
+            return self._retreat(args, kwargs, self._lasting_problem)
         try:
             call, context = self._contexts.enter(args, kwargs, Modes(*current_modes()))
         except Unreplayable as refusal:
@@ -119,7 +122,8 @@ class Function:
             raise_if_set(lib.ovb_function_select(self._handle, context.number, inputs, len(inputs), attempt, decision))
             if decision.action != lib.OVB_ACTION_REPLAY:
                 break
-            ticket = self._tickets.get(decision.ticket)
+            # In this order, the guard covers the ticket's weights even if another thread is dropping it.
+            guard, ticket = context.guard, self._tickets.get(decision.ticket)
             if ticket is None or (plan := ticket.plan or self._load_plan(decision.ticket)) is None:
                 break  # Another thread has dropped it.
             ticket.plan = plan
@@ -131,7 +135,7 @@ class Function:
                 break
             if replayed := ticket.replay(plan, call, self._eager):
                 if attempt == 0:
-                    self._add_shortcut(call, ticket, plan)
+                    self._add_shortcut(call, ticket, plan, guard)
                 return replayed[0]
             attempt += 1
         if decision.action == lib.OVB_ACTION_TRACE:
@@ -143,14 +147,15 @@ class Function:
             return self._retreat(call.args, call.kwargs)
         return call.run(self._eager)
 
-    def _add_shortcut(self, call: Call, ticket: Ticket, plan: Plan) -> None:
+    def _add_shortcut(self, call: Call, ticket: Ticket, plan: Plan, guard: Guard) -> None:
         context = ticket.context
         if not plan.is_direct or ticket.differentiable or call.variables or context.aliases:
             return
         if signature := _signature((*call.args, *call.kwargs.values()), call.kwargs):
             if len(self._shortcuts) >= MAX_SHORTCUTS:
                 self._shortcuts.clear()
-            self._shortcuts[signature] = (context, direct_call(plan, ticket.captured, len(call.inputs), ticket.outcome))
+            run = direct_call(plan, ticket.captured, len(call.inputs), ticket.outcome)
+            self._shortcuts[signature] = (guard, context.snapshot.objects.keys(), run)
 
     def _trace(self, call: Call, context: Context) -> Any:
         document = {"inputs": call.input_descriptions(tracer.positional_parameters(self._eager)), "symbolic": True}
@@ -167,7 +172,10 @@ class Function:
             finally:
                 context.refresh(call, recording.asked_about_gradients)
             if self._is_worth_submitting(recording, context):
-                self._submit(recording, side, context, generator)
+                try:
+                    self._submit(recording, side, context, generator)
+                except InternalError as error:
+                    self._retreat_for_good(Fallback("", "", str(error), "report this as a bug in ovbridge"), context)
             del marks
         finally:
             ffi.release(trace)
@@ -188,14 +196,17 @@ class Function:
         """A call that initialises something is not: the next one is traced in its place."""
         recorder = recording.recorder
         if problem := self._contexts.learn_from_trace(context, recording.changes):
-            self._host_state = recorder.problem or problem
-            self._contexts.clear()
-            self._adopt(context.snapshot.modules)
-            self._fall_back(self._host_state)
+            self._retreat_for_good(recorder.problem or problem, context)
         if recorder.problem and recorder.may_pass and recorder.problem not in self._forgiven:
             self._forgiven.add(recorder.problem)
             return False
         return not recording.changes and not context.trains
+
+    def _retreat_for_good(self, problem: Fallback, context: Context) -> None:
+        self._lasting_problem = problem
+        self._contexts.clear()
+        self._adopt(context.snapshot.modules)
+        self._fall_back(problem)
 
     def _submit(self, recording: Recording, side: "SideTrace | None", context: Context, generator: Tensor) -> None:
         recorder = recording.recorder

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 # From the inputs to the outputs that need gradients, with autograd recording.
 type Recompute = Callable[[Sequence[Tensor]], Sequence[Tensor]]
@@ -34,9 +35,9 @@ class Replay(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         if all(gradient is None for gradient in gradients):
             return (None,) * len(ctx.needs_input_grad)
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         # An input may itself depend on the weights. That share of their gradients is not this node's to give.
         higher_order, is_open = torch.is_grad_enabled(), [False]
         with torch.enable_grad():
@@ -50,6 +51,18 @@ class Replay(torch.autograd.Function):
         found = iter(torch.autograd.grad(outputs, sources, seeds, create_graph=higher_order, allow_unused=True))
         is_open[0] = True
         return None, None, None, *(next(found) if need else None for need in needed)
+
+
+def reached(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[bool]:
+    """For each input, whether gradients flow to it from the outputs."""
+    ends = [get_gradient_edge(tensor).node if tensor.requires_grad else None for tensor in inputs]
+    seen: set[object] = set()
+    waiting = [tensor.grad_fn for tensor in outputs]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [] if node in ends else [following for following, _ in node.next_functions]
+    return [end in seen for end in ends]
 
 
 def attach(

@@ -147,15 +147,11 @@ def words_are_reliable() -> bool:
 class Guard:
     """A set of watches that are checked together."""
 
-    def __init__(self) -> None:
-        self._watches: list[Watch] = []
+    def __init__(self, watches: Sequence[Watch]) -> None:
+        self._watches = watches
         self._noisy: set[Watch] = set()
         # One attribute, so that other threads see a consistent state: the reading, its watches, and the others.
         self._state: tuple[_Reading | None, list[Watch], list[Watch]] = (None, [], [])
-
-    def reset(self, watches: Sequence[Watch]) -> None:
-        self._watches = list(watches)
-        self._state = (None, [], [])
 
     def holds(self) -> bool:
         reading, _, polled = self._state
@@ -178,6 +174,5 @@ class Guard:
         # Another thread may have changed something between the question and the reading.
         if threading.active_count() > 1 and not all(watch.unchanged() for watch in watches):
             return False
-        if watches is self._watches:
-            self._state = (reading, [w for w in watches if words[w]], [w for w in watches if not words[w]])
+        self._state = (reading, [w for w in watches if words[w]], [w for w in watches if not words[w]])
         return True

@@ -20,6 +20,7 @@ _REFUSED = {
     "__repr__": ("the model's code formats a tensor's values", "remove the printing"),
     "data=": ("the model's code rebinds a tensor's data", "use copy_()"),
     "grad=": _GRADIENTS,
+    "_version": ("the model's code counts the writes to a tensor", "do without that"),
 }
 # These call `item()`, which the dispatcher sees unless a constructor such as `torch.Tensor([x])` has switched it off.
 _CONVERSIONS = frozenset({"__float__", "__int__", "__index__", "__bool__", "__complex__"})

@@ -36,21 +36,19 @@ def current_modes() -> tuple[bool, bool, torch.dtype | None, torch.dtype]:
     return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast, torch.get_default_dtype()
 
 
+def _modes_only_select_the_cpu() -> bool:
+    modes = map(torch_c._get_function_stack_at, range(torch_c._len_torch_function_stack()))
+    return all(type(mode).__name__ == "DeviceContext" and mode.device.type == "cpu" for mode in modes)
+
+
 def is_observed() -> bool:
     """Whether something, such as another tracer, expects to see the ops or the modules run."""
     return bool(
         _dispatch_modes()
-        or _has_function_mode()
+        or (_has_function_mode() and not _modes_only_select_the_cpu())
         or _is_jit_tracing()
         or _is_in_transform()
         or forward_ad._current_level >= 0
         or _global_forward_hooks
         or _global_forward_pre_hooks
     )
-
-
-@contextmanager
-def plain_ops() -> Iterator[None]:
-    """Run ops as a trace saw them: below autograd and autocast."""
-    with torch.no_grad(), torch_c._DisableAutocast():
-        yield

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 
 from ovbridge._errors import SetupError
-from ovbridge._torch.origins import is_library_class, is_library_file, package_of
+from ovbridge._torch.locks import fork_safe_lock
+from ovbridge._torch.origins import is_library_class, is_library_file, is_users_hook
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.stores import layout_of
 from ovbridge._torch.tensors import torch_c
@@ -34,11 +35,14 @@ _PURE_FUNCTIONS = frozenset({"os.getenv", "sys._getframe", "sys.exc_info", "sys.
 _IMPURE_PREFIXES = (
     *("builtins.print", "builtins.input", "builtins.breakpoint", "numpy.random", "numpy.load", "numpy.save"),
     *("numpy.fromfile", "numpy.ctypeslib", "torch.random.", "torch.serialization.", "torch._C.Generator"),
-    *("torch.jit.Script", "torch._C.Script", "torch.jit._async.", "torch.set_num_", "torch.distributed.distributed"),
+    *(
+        "torch.jit.Script",
+        "torch._C.Script",
+        "torch.jit._async.",
+        "torch.set_num_",
+    ),
     *("torch._dynamo.eval_frame.", "torch._higher_order_ops.", "torch.utils.tensorboard", "torch.utils.data."),
 )
-# Hooks with which libraries implement layers, as opposed to those with which users observe them.
-_HOOK_PACKAGES = frozenset({"torch", "transformers"})
 
 _HOOKED_CALL = next(
     code for code in torch.nn.Module._call_impl.__code__.co_consts if getattr(code, "co_name", "") == "inner"
@@ -54,7 +58,7 @@ _FAST_PATH_FILES = frozenset(code.co_filename for code in _FAST_PATHS)
 
 _recorders: dict[int, Recorder] = {}  # By thread.
 _hidden_modes: dict[int, object] = {}
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _tool = -1
 
 
@@ -96,11 +100,13 @@ def _watching() -> Recorder | None:
 
 @contextmanager
 def _aside(recorder: Recorder) -> Iterator[None]:
-    """Look at the model's state without that being recorded."""
+    """Look at the model's state without that being recorded. No failure of it may reach the model's code."""
     recorder.busy = True
     try:
         with torch_c.DisableTorchFunction():
             yield
+    except Exception as error:
+        recorder.give_up("host state", f"an object of the model cannot be inspected: {error!r}", "keep it elsewhere")
     finally:
         recorder.busy = False
 
@@ -118,9 +124,8 @@ def _on_start(code: types.CodeType, offset: int) -> object:
 def _started(recorder: Recorder, code: types.CodeType, frame: types.FrameType) -> None:
     if code is _HOOKED_CALL:
         module = frame.f_locals["self"]
-        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values()):
-            if package_of(getattr(hook, "func", hook)) not in _HOOK_PACKAGES:
-                recorder.give_up("forward hook", "a hook must run on every call", "remove the hook")
+        if any(map(is_users_hook, (*module._forward_pre_hooks.values(), *module._forward_hooks.values()))):
+            recorder.give_up("forward hook", "a hook must run on every call", "remove the hook")
     elif code is _ENVIRONMENT_READ:
         recorder.snapshot.add_environment()
     elif code is _LOG:
@@ -137,11 +142,17 @@ def _on_call(code: types.CodeType, offset: int, callee: object, receiver: object
             return _DISABLE
         if code in _FAST_PATHS and threading.get_ident() in _recorders and torch_c._len_torch_function_stack():
             _hidden_modes[threading.get_ident()] = torch_c._pop_torch_function_stack()
-    elif (recorder := _watching()) and (name := _qualified_name(callee)) and not _is_pure(name):
+    elif recorder := _watching():
+        with _aside(recorder):
+            _called(recorder, callee)
+    return None
+
+
+def _called(recorder: Recorder, callee: object) -> None:
+    if (name := _qualified_name(callee)) and not _is_pure(name):
         name = name.removeprefix("builtins.")
         cause = f"the model's code calls {name}, whose effects and results a replay cannot repeat"
         recorder.give_up(name, cause, "call it outside the compiled call, and pass in its result", may_pass=True)
-    return None
 
 
 def _on_native_return(code: types.CodeType, offset: int, callee: object, receiver: object) -> None:
@@ -192,8 +203,6 @@ def is_tracing() -> bool:
 
 
 def _forget_other_threads() -> None:
-    global _lock
-    _lock = threading.RLock()
     others = _recorders.keys() - {threading.get_ident()}
     for thread in others:
         del _recorders[thread]

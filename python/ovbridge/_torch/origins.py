@@ -35,6 +35,11 @@ def is_library_class(cls: type) -> bool:
     return package_of(cls) in _PACKAGES
 
 
+def is_users_hook(hook: object) -> bool:
+    """Whether a forward hook is there to observe a module, and not a library's way of implementing a layer."""
+    return package_of(getattr(hook, "func", hook)) not in ("torch", "transformers")
+
+
 @lru_cache(maxsize=4096)
 def is_library_file(file: str) -> bool:
     if file.startswith(LIBRARY_FOLDERS) or file.startswith("<frozen ") or file.endswith("typing_extensions.py"):

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_set, take_json
 from ovbridge._torch.calls import Outcome, Tag
-from ovbridge._torch.modes import plain_ops
 from ovbridge._torch.ops import decode, find_overload, op_of
-from ovbridge._torch.tensors import DTYPES, address, describe, tensors_in
+from ovbridge._torch.tensors import DTYPES, address, describe, tensors_in, torch_c
 
 type CustomResults = Mapping[int, tuple[list[Tensor], list[Tensor]]]
 
@@ -71,7 +70,8 @@ class Run:
     def _run(self, steps: Sequence[dict[str, Any]], custom_results: CustomResults) -> None:
         if not steps:
             return
-        with plain_ops():
+        # As the trace saw them.
+        with torch_c._AutoDispatchBelowAutograd(), torch_c._DisableAutocast():
             for step in steps:
                 if step["kind"] == "core":
                     self._run_core(step)

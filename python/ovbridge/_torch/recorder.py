@@ -39,6 +39,7 @@ class Recorder:
         self.externals = [self.shown(tensor) for tensor in inputs]
         self.input_count = len(inputs)
         self.literals: set[int] = set()  # Positions in `externals`.
+        self.borrowed: list[tuple[Tensor, Tensor]] = []  # Literals in NumPy's memory, and their copies.
         self.originals: dict[int, torch.UntypedStorage] = {}  # Copies of written memory, by storage id.
         self.host_values: dict[str, object] = {}
         self.custom_results: dict[int, tuple[list[Tensor], list[Tensor]]] = {}  # Returned and written, by call.
@@ -287,6 +288,8 @@ class Recorder:
             if literal:
                 self.literals.add(len(self.externals))
             self.externals.append(tensor.clone() if literal else tensor)
+            if literal and not tensor.untyped_storage().resizable():
+                self.borrowed.append((tensor, self.externals[-1]))
         for i in range(needs.written_count):
             self._keep(self.externals[needs.written[i]])
 

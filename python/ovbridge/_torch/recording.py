@@ -16,10 +16,11 @@ from ovbridge._torch.calls import Call, Outcome, Tag, tensor_paths
 from ovbridge._torch.host_reads import HostReads
 from ovbridge._torch.modes import current_modes
 from ovbridge._torch.monitor import monitoring
+from ovbridge._torch.nodes import Change
 from ovbridge._torch.problems import Unreplayable, problem_json
 from ovbridge._torch.recorder import Recorder
-from ovbridge._torch.snapshot import Change, Snapshot
-from ovbridge._torch.tensors import describe, geometry, oddity, placement, storage_id
+from ovbridge._torch.snapshot import Snapshot
+from ovbridge._torch.tensors import describe, digest, geometry, oddity, placement, storage_id
 from ovbridge._torch.weights import Weight, move_out_of_files, watch
 
 
@@ -31,6 +32,10 @@ def _host_generators() -> object:
 
 def _properties(tensor: Tensor) -> object:
     return oddity(tensor) or (geometry(tensor), placement(tensor), tensor.requires_grad, bool(vars(tensor)))
+
+
+def _was_written(tensor: Tensor, copy: Tensor) -> bool:
+    return (not tensor.is_inference() and tensor._version > 0) or digest(tensor) != digest(copy)
 
 
 def prepare_weights(snapshot: Snapshot) -> dict[int, Weight]:
@@ -78,6 +83,9 @@ class Recording:
         for old, new, what in zip(before, after, _SURROUNDINGS, strict=True):
             if old != new:
                 recorder.give_up("host state", f"the call changes {what}", _MOVE_OUT, may_pass=True)
+        if any(_was_written(tensor, copy) for tensor, copy in recorder.borrowed):
+            cause = "the call writes to memory that a tensor shares with a NumPy array"
+            recorder.give_up("from_numpy", cause, "copy the array with torch.tensor()")
         if place := snapshot.unwatched():
             cause = f"{place.path} is too large or too opaque to compare between calls"
             recorder.give_up("host state", cause, "keep it in a tensor", module=place.module)

@@ -13,12 +13,14 @@ from typing import Any
 from torch.nn import Module
 from torch.nn.modules import module as module_internals
 
+from ovbridge._torch.locks import fork_safe_lock
+
 type Forward = Callable[..., Any]
 type FindForward = Callable[[Module], Forward | None]
 
 _call_impl: Callable[..., Any] = Module._call_impl
 _finders: dict[int, FindForward | None] = {}  # By thread.
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 class _WithForward:
@@ -81,8 +83,6 @@ def _leave(thread: int) -> None:
 
 
 def _forget_other_threads() -> None:
-    global _lock
-    _lock = threading.RLock()
     for thread in _finders.keys() - {threading.get_ident()}:
         _leave(thread)
 

@@ -5,141 +5,52 @@ import contextvars
 import dis
 import functools
 import gc
+import itertools
 import logging
 import os
+import sys
 import types
 import weakref
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ovbridge._torch import guard, stores
+from ovbridge._torch import stores
 from ovbridge._torch.calls import Call
-from ovbridge._torch.origins import is_library_class, is_library_file, is_library_name, package_of
-from ovbridge._torch.stores import MISSING, Contents, Nature, Slot, Store, layout_of, same, same_contents
-from ovbridge._torch.tensors import geometry, oddity, placement, storage_id
+from ovbridge._torch.nodes import REGISTRIES, Change, Node, Place, TensorNode
+from ovbridge._torch.origins import is_library_class, is_library_file, is_library_name, is_users_hook, package_of
+from ovbridge._torch.stores import MISSING, Contents, Nature, Slot, Store, layout_of
+from ovbridge._torch.tensors import oddity, placement, storage_id
 
 MAX_NODES = 200_000
 
-# The registries of a module, whose names are no part of a path, and what no forward call reads.
-_REGISTRIES = frozenset({"_parameters", "_buffers", "_modules"})
-_BOOKKEEPING = frozenset(vars(Module())) - _REGISTRIES - {"training", "_forward_hooks", "_forward_pre_hooks"}
-
-
-class Place(NamedTuple):
-    """Where an object was found."""
-
-    path: str
-    module: str  # The path of the nearest module that holds it.
-    name: str  # The nearest attribute or variable, which code must mention to reach it.
-
-    def inside(self, key: object) -> "Place":
-        if not isinstance(key, (str, int)) or key in _REGISTRIES:
-            return self
-        return Place(f"{self.path}.{key}" if self.path else str(key), self.module, self.name)
+_HOOKS = frozenset({"_forward_hooks", "_forward_pre_hooks"})
+# The attributes of a module that no forward call reads.
+_BOOKKEEPING = frozenset(vars(Module())) - REGISTRIES - _HOOKS - {"training"}
 
 
 _ROOT = Place("", "", "")
 
 
-class Change(NamedTuple):
-    slot: Slot
-    old: object
-    new: object
-    rebinding: bool  # Whether only this entry was rebound, so that it could become a variable.
-
-
-class _Node:
-    """Watches one store of one object. With `names`, it watches only those entries."""
-
-    __slots__ = ("cls", "contents", "names", "owner", "place", "store", "variables")
-
-    def __init__(self, owner: object, store: Store, place: Place, names: list[str] | None = None) -> None:
-        self.owner, self.cls, self.store, self.place, self.names = owner, type(owner), store, place, names
-        self.variables: set[object] = set()
-        self.contents = self._read()
-
-    def _read(self) -> Contents:
-        if self.names is None:
-            contents = self.store.read(self.owner)
-        else:
-            backing = self.store.backing(self.owner) or {}
-            contents = {name: backing.get(name, MISSING) for name in self.names}
-        for key in self.variables:
-            contents.pop(key, None)
-        return contents
-
-    def unchanged(self) -> bool:
-        return type(self.owner) is self.cls and same_contents(self.contents, self._read())
-
-    def words(self) -> guard.Words | None:
-        if self.variables:
-            return None
-        if self.store is stores.ELEMENTS and isinstance(self.owner, list):
-            return guard.list_words(self.owner)
-        if self.store is stores.CELL:
-            return guard.cell_words(self.owner)
-        backing = self.store.backing(self.owner)
-        if backing is None:
-            return None
-        if self.store is stores.ATTRIBUTES:
-            return guard.attribute_words(self.owner, backing)
-        return guard.dict_words(backing)
-
-    def changes(self) -> Iterator[Change]:
-        if self.unchanged():
-            return
-        old, new = self.contents, self._read()
-        keys = [key for key in old | new if not same(old.get(key, MISSING), new.get(key, MISSING))]
-        resized = len(old) != len(new) and self.store is not stores.ATTRIBUTES
-        if resized or not keys or not self.store.keyed:
-            yield Change(Slot(self.owner, self.store, MISSING, *self.place[:2]), self.owner, self.owner, False)
-            return
-        for key in keys:
-            place = self.place if self.store is stores.CELL else self.place.inside(key)
-            yield Change(Slot(self.owner, self.store, key, *place[:2]), old.get(key), new.get(key), True)
-
-    def write(self, contents: Contents) -> None:
-        now = self._read()
-        for key in reversed(now | contents):
-            if key not in contents:
-                self.store.put(self.owner, key, MISSING)
-        for key, value in contents.items():
-            if not same(now.get(key, MISSING), value) and self.store.keyed:
-                self.store.put(self.owner, key, value)
-        if not self.store.keyed:
-            self.store.fill(self.owner, contents)
-
-
-class _TensorNode:
-    """Watches what code can learn about a tensor without reading it."""
-
-    __slots__ = ("geometry", "place", "tensor")
-
-    def __init__(self, tensor: Tensor, place: Place) -> None:
-        self.tensor, self.place, self.geometry = tensor, place, geometry(tensor)
-
-    def unchanged(self) -> bool:
-        return not oddity(self.tensor) and geometry(self.tensor) == self.geometry
-
-    def words(self) -> guard.Words | None:
-        return guard.tensor_words(self.tensor)
-
-    def changes(self) -> Iterator[Change]:
-        if not self.unchanged():
-            slot = Slot(self.tensor, stores.ATTRIBUTES, MISSING, *self.place[:2])
-            yield Change(slot, self.tensor, self.tensor, False)
-
-
 @functools.lru_cache(maxsize=4096)
-def _globals_used_by(code: types.CodeType) -> frozenset[str]:
-    instructions = dis.get_instructions(code)
-    return frozenset(each.argval for each in instructions if "GLOBAL" in each.opname or each.opname == "LOAD_NAME")
+def _globals_and_imports(code: types.CodeType) -> tuple[set[str], set[str]]:
+    instructions = list(dis.get_instructions(code))
+    return (
+        {each.argval for each in instructions if "GLOBAL" in each.opname or each.opname == "LOAD_NAME"},
+        {each.argval for each in instructions if each.opname == "IMPORT_NAME"},
+    )
+
+
+def _imported(name: str, package: str) -> Iterator[object]:
+    """The modules that an import statement may stand for, be it absolute or relative."""
+    parents = ["", *itertools.accumulate(f"{part}." for part in package.split("."))]
+    for candidate in (name.partition(".")[0], *(parent + name for parent in parents)):
+        yield sys.modules.get(candidate.rstrip("."))
 
 
 class Snapshot:
@@ -152,7 +63,7 @@ class Snapshot:
         # The module whose code is called, or whose method is. `path` leads to it from the compiled model.
         owner = getattr(roots[0], "__self__", None) if isinstance(roots[0], types.MethodType) else roots[0]
         self.root, self.path = owner if isinstance(owner, Module) else None, path
-        self.nodes: list[_Node | _TensorNode] = []
+        self.nodes: list[Node | TensorNode] = []
         self.objects: dict[int, object] = {}  # All that was reached, by id.
         self.tensors: list[Tensor] = []  # The plain ones.
         self.modules: dict[int, tuple[Module, str]] = {}  # With their paths, by id.
@@ -161,7 +72,7 @@ class Snapshot:
             self._variables.setdefault((id(variable.owner), variable.store), []).append(variable.key)
         self._unwatched: dict[str, Place] = {}  # What is too large or too opaque to compare, by name.
         self._functions: dict[types.CodeType, list[types.FunctionType]] = {}  # Those whose code has not run yet.
-        self._namespaces: dict[int, _Node] = {}
+        self._namespaces: dict[int, Node] = {}
         self._python_modules: list[types.ModuleType] = []
         self._codes: set[int] = set()
         self._names: set[str] = {"forward"}  # All that the code that ran mentions.
@@ -178,11 +89,15 @@ class Snapshot:
         if id(code) not in self._codes:
             self._codes.add(id(code))
             self.objects[id(code)] = code
-            self._names.update(code.co_names, code.co_freevars, (c for c in code.co_consts if isinstance(c, str)))
-            if not namespace.keys().isdisjoint(code.co_names):
-                self._add_namespace(namespace, _ROOT, _globals_used_by(code))
+            texts = [constant for constant in code.co_consts if isinstance(constant, str)]
+            names = {*code.co_names, *code.co_freevars, *texts} - self._names
+            self._names |= names
+            global_names, imports = _globals_and_imports(code)
+            self._add_namespace(namespace, _ROOT, global_names)
+            for name in imports:
+                self._follow(_imported(name, namespace.get("__package__") or ""), _ROOT)
             for module in self._python_modules:
-                self._add_members(module, code.co_names)
+                self._add_members(module, names)
         for function in self._functions.pop(code, ()):
             self._add_closure(function)
         self._drain()
@@ -221,13 +136,13 @@ class Snapshot:
     def restore(self) -> None:
         """Undo every rebinding since the snapshot was taken. The values of tensors stay as they are."""
         for node in self.nodes:
-            if isinstance(node, _Node) and not node.unchanged():
+            if isinstance(node, Node) and not node.unchanged():
                 node.write(node.contents)
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
         """Undo the rebindings for a while."""
-        changed = [(node, node._read()) for node in self.nodes if isinstance(node, _Node) and not node.unchanged()]
+        changed = [(node, node.read()) for node in self.nodes if isinstance(node, Node) and not node.unchanged()]
         try:
             self.restore()
             yield
@@ -258,8 +173,7 @@ class Snapshot:
         elif cls is dict:
             self._add_store(value, stores.ITEMS, place)
         elif issubclass(cls, Module):
-            self.modules[id(value)] = (value, place.path)
-            self._visit_instance(value, Place(place.path, place.path, place.name), _BOOKKEEPING)
+            self._visit_module(value, Place(place.path, place.path, place.name))
         elif issubclass(cls, Tensor):
             self._visit_tensor(value, place)
         elif cls is types.FunctionType:
@@ -278,6 +192,17 @@ class Snapshot:
         else:
             self._visit_instance(value, place)
 
+    def _visit_module(self, module: Module, place: Place) -> None:
+        self.modules[id(module)] = (module, place.path)
+        if isinstance(module, torch.jit.ScriptModule):
+            self._unwatched[""] = place._replace(path=f"the TorchScript module {place.path}".strip())
+            return
+        self._visit_instance(module, place, _BOOKKEEPING | _HOOKS)
+        # No trace goes past a user's hook, so what one can reach is of no account.
+        for hooks in (vars(module)[name] for name in _HOOKS):
+            skipped = [key for key, hook in hooks.items() if is_users_hook(hook)]
+            self._add_store(hooks, stores.ORDERED_ITEMS, place, skipped)
+
     def _visit_instance(self, value: Any, place: Place, skipped: Container[str] = ()) -> None:
         cls = type(value)
         layout = layout_of(cls)
@@ -285,15 +210,15 @@ class Snapshot:
             self._add_store(value, store, place, skipped)
         if issubclass(cls, (tuple, frozenset)):
             self._follow(layout.base.__iter__(value), place)
-        elif layout.nature is Nature.OTHER and any(hasattr(layout.base, name) for name in ("__next__", "__len__")):
+        elif layout.nature is Nature.OTHER and _hides_state(layout.base):
             self._unwatched[place.name] = place
         self._queue.append((cls, place))
 
     def _visit_tensor(self, tensor: Tensor, place: Place) -> None:
         if not oddity(tensor):
             self.tensors.append(tensor)
-            self.nodes.append(_TensorNode(tensor, place))
-        if type(tensor) is not torch.nn.Parameter and vars(tensor):
+            self.nodes.append(TensorNode(tensor, place))
+        if vars(tensor):
             self._add_store(tensor, stores.ATTRIBUTES, place)
 
     def _visit_function(self, function: types.FunctionType) -> None:
@@ -321,8 +246,8 @@ class Snapshot:
         skipped = [name for name, member in vars(cls).items() if _is_inert(name, member, library)]
         self._add_store(cls, stores.CLASS_ATTRIBUTES, Place(cls.__name__, "", ""), skipped)
 
-    def _add_store(self, owner: object, store: Store, place: Place, skipped: Container[str] = ()) -> None:
-        node = _Node(owner, store, place)
+    def _add_store(self, owner: object, store: Store, place: Place, skipped: Container[object] = ()) -> None:
+        node = Node(owner, store, place)
         self._add_node(node)
         named = store is stores.ATTRIBUTES or store is stores.CLASS_ATTRIBUTES
         for key, value in node.contents.items():
@@ -334,7 +259,7 @@ class Snapshot:
                 inner = place if store is stores.CELL else place.inside(key)
                 self._queue.append((value, Place(inner.path, inner.module, key) if named else inner))
 
-    def _add_node(self, node: _Node) -> None:
+    def _add_node(self, node: Node) -> None:
         for key in self._variables.get((id(node.owner), node.store), ()):
             node.variables.add(key)
             node.contents.pop(key, None)
@@ -350,13 +275,20 @@ class Snapshot:
     def _add_namespace(self, members: Contents, place: Place, names: Iterable[str], follow: bool = True) -> None:
         node = self._namespaces.get(id(members))
         if node is None:
-            node = self._namespaces[id(members)] = _Node(members, stores.ITEMS, place, [])
+            node = self._namespaces[id(members)] = Node(members, stores.ITEMS, place, [])
             self._add_node(node)
         new = {name: members.get(name, MISSING) for name in names if name not in node.contents}
         new = {name: value for name, value in new.items() if name not in node.variables}
         node.names, node.contents = [*node.contents, *new], node.contents | new
         if follow:
             self._queue.extend((value, place.inside(name)._replace(name=name)) for name, value in new.items())
+
+
+def _hides_state(native: type) -> bool:
+    """Whether code can read or move the state of a native object without a call, which a trace would notice."""
+    if hasattr(native, "__next__") or hasattr(native, "__len__") or package_of(native) == "_ctypes":
+        return True
+    return not is_library_class(native) and "__call__" not in vars(native)
 
 
 def _is_inert(name: str, member: object, library: bool) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import enum
 import functools
 import gc
+import operator
 import pathlib
 import re
 import threading
@@ -296,7 +297,10 @@ def same(old: Any, new: Any) -> bool:
 
 
 def same_contents(old: Contents, new: Contents) -> bool:
-    return len(old) == len(new) and all(map(same, old, new)) and all(map(same, old.values(), new.values()))
+    if len(old) != len(new):
+        return False
+    before, now = [*old, *old.values()], [*new, *new.values()]
+    return all(map(operator.is_, before, now)) or all(map(same, before, now))
 
 
 class Slot:

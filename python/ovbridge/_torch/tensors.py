@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ovbridge._native import MAX_RANK, lib, pack_tensor, tensor_array
+from ovbridge._native import MAX_RANK, ffi, lib, pack_tensor, raise_if_set, tensor_array
 
 # PyTorch's private bindings, which have no complete type stubs.
 torch_c: Any = torch._C
@@ -67,6 +67,13 @@ def describe(tensors: Iterable[Tensor]) -> Any:
             for tensor in tensors
         ]
     )
+
+
+def digest(tensor: Tensor) -> int:
+    """A hash of a tensor's type, sizes and values."""
+    out = ffi.new("uint64_t*")
+    raise_if_set(lib.ovb_tensor_digest(describe([tensor]), out))
+    return int(out[0])
 
 
 def geometry(tensor: Tensor) -> tuple[object, ...]:

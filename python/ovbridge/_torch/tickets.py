@@ -1,5 +1,6 @@
 """What the host keeps of a trace in order to replay the plan that is made from it."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,8 @@ class Ticket:
         self.differentiable = [i for i, tensor in enumerate(outputs) if tensor.grad_fn is not None]
         written = [t for t in recorder.externals if storage_id(t) in recorder.originals]
         self._writes_history = self.context.modes.grad and any(tensor.grad_fn is not None for tensor in written)
+        self._reached = gradients.reached(outputs, recording.call.inputs) if self.differentiable else []
+        self._needs_inference_mode = any(tensor.is_inference() for tensor in written)
         storages = [storage_id(recorder.shown(tensor)) for tensor in outputs]
         external = set(map(storage_id, recorder.externals))
         self._shares_memory = any(
@@ -47,8 +50,8 @@ class Ticket:
         """Why running the call again during a backward pass would not give eager's gradients."""
         if not self.differentiable and not self._writes_history:
             return None
-        if self._placements is not None or self.outcome.has_effects:
-            return "the call changes its arguments or the model"
+        if self._placements is not None:
+            return "the call writes to its inputs or to the model's tensors"
         if plan.is_random:
             return "the call draws random numbers"
         if self._shares_memory:
@@ -67,7 +70,8 @@ class Ticket:
             if generator is not None:
                 torch.set_rng_state(generator)
             return None
-        run.commit()
+        with torch.inference_mode() if self._needs_inference_mode else contextlib.nullcontext():
+            run.commit()
         outputs = run.tensors("outputs")
         if self.differentiable:
             self._attach_gradients(outputs, call, function)
@@ -81,6 +85,8 @@ class Ticket:
                 _, results, _ = again.outcome(again.run(function), context.snapshot.objects)
             return [results[index] for index in wanted]
 
-        attached = gradients.attach([outputs[index] for index in wanted], recompute, call.inputs, self.captured)
+        # What the model detaches must not tie this call to an earlier graph.
+        inputs = [t if reached else t.detach() for t, reached in zip(call.inputs, self._reached, strict=True)]
+        attached = gradients.attach([outputs[index] for index in wanted], recompute, inputs, self.captured)
         for index, tensor in zip(wanted, attached, strict=True):
             outputs[index] = tensor

@@ -13,9 +13,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch import guard
-from ovbridge._torch.tensors import address, copy_of_storage, describe, placement, storage_id, torch_c, view_like
+from ovbridge._torch.locks import fork_safe_lock
+from ovbridge._torch.tensors import address, copy_of_storage, digest, oddity, placement, storage_id, torch_c, view_like
 
 
 class _Mark:
@@ -28,6 +28,7 @@ class _Mark:
 
 
 _marks: weakref.WeakValueDictionary[int, _Mark] = weakref.WeakValueDictionary()
+_lock = fork_safe_lock()  # Marking one storage from two threads would free it twice.
 
 
 def _other_users(tensor: Tensor, known: int) -> bool:
@@ -59,9 +60,7 @@ def _mark(tensor: Tensor, known_users: int) -> _Mark | None:
 def _digest(tensor: Tensor, mark: _Mark) -> int:
     view = (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())
     if view not in mark.digests:
-        out = ffi.new("uint64_t*")
-        raise_if_set(lib.ovb_tensor_digest(describe([tensor]), out))
-        mark.digests[view] = out[0]
+        mark.digests[view] = digest(tensor)
     return mark.digests[view]
 
 
@@ -84,7 +83,8 @@ class Weight:
     def unchanged(self) -> bool:
         if self._is_intact():
             return True
-        mark = _mark(self.tensor, self._known_users)
+        with _lock:
+            mark = None if oddity(self.tensor) else _mark(self.tensor, self._known_users)
         if mark is None or _digest(self.tensor, mark) != self._digest:
             return False
         self._mark, self._placement = mark, placement(self.tensor)
@@ -100,11 +100,12 @@ def watch(tensors: Iterable[Tensor]) -> dict[int, Weight]:
     """Mark plain tensors, and return watches by `id` for those that can be marked."""
     distinct = {id(tensor): tensor for tensor in tensors}
     users = collections.Counter(map(storage_id, distinct.values()))
-    return {
-        key: Weight(tensor, mark, users[storage_id(tensor)])
-        for key, tensor in distinct.items()
-        if (mark := _mark(tensor, users[storage_id(tensor)]))
-    }
+    with _lock:
+        return {
+            key: Weight(tensor, mark, users[storage_id(tensor)])
+            for key, tensor in distinct.items()
+            if (mark := _mark(tensor, users[storage_id(tensor)]))
+        }
 
 
 def _private_file_mappings() -> list[range]:

@@ -1,0 +1,116 @@
+"""The parts of a snapshot, each of which watches one object."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ovbridge._torch import guard, stores
+from ovbridge._torch.stores import MISSING, Contents, Slot, Store, same, same_contents
+from ovbridge._torch.tensors import geometry, oddity
+
+# The dicts in which a module keeps its parts. Their names are left out of paths.
+REGISTRIES = frozenset({"_parameters", "_buffers", "_modules"})
+
+
+class Place(NamedTuple):
+    """Where an object was found."""
+
+    path: str
+    module: str  # The path of the nearest module that holds it.
+    name: str  # The nearest attribute or variable, which code must mention to reach it.
+
+    def inside(self, key: object) -> "Place":
+        if not isinstance(key, (str, int)) or key in REGISTRIES:
+            return self
+        return Place(f"{self.path}.{key}" if self.path else str(key), self.module, self.name)
+
+
+class Change(NamedTuple):
+    slot: Slot
+    old: object
+    new: object
+    rebinding: bool  # Whether only this entry was rebound, so that it could become a variable.
+
+
+class Node:
+    """Watches one store of one object. With `names`, it watches only those entries."""
+
+    __slots__ = ("cls", "contents", "names", "owner", "place", "store", "variables")
+
+    def __init__(self, owner: object, store: Store, place: Place, names: list[str] | None = None) -> None:
+        self.owner, self.cls, self.store, self.place, self.names = owner, type(owner), store, place, names
+        self.variables: set[object] = set()
+        self.contents = self.read()
+
+    def read(self) -> Contents:
+        if self.names is None:
+            contents = self.store.read(self.owner)
+        else:
+            backing = self.store.backing(self.owner) or {}
+            contents = {name: backing.get(name, MISSING) for name in self.names}
+        for key in self.variables:
+            contents.pop(key, None)
+        return contents
+
+    def unchanged(self) -> bool:
+        return type(self.owner) is self.cls and same_contents(self.contents, self.read())
+
+    def words(self) -> guard.Words | None:
+        if self.variables:
+            return None
+        if self.store is stores.ELEMENTS and isinstance(self.owner, list):
+            return guard.list_words(self.owner)
+        if self.store is stores.CELL:
+            return guard.cell_words(self.owner)
+        backing = self.store.backing(self.owner)
+        if backing is None:
+            return None
+        if self.store is stores.ATTRIBUTES:
+            return guard.attribute_words(self.owner, backing)
+        return guard.dict_words(backing)
+
+    def changes(self) -> Iterator[Change]:
+        if self.unchanged():
+            return
+        old, new = self.contents, self.read()
+        keys = [key for key in old | new if not same(old.get(key, MISSING), new.get(key, MISSING))]
+        resized = len(old) != len(new) and isinstance(self.owner, (list, deque)) and self.store is not stores.ATTRIBUTES
+        if resized or not keys or not self.store.keyed:
+            yield Change(Slot(self.owner, self.store, MISSING, *self.place[:2]), self.owner, self.owner, False)
+            return
+        for key in keys:
+            place = self.place if self.store is stores.CELL else self.place.inside(key)
+            yield Change(Slot(self.owner, self.store, key, *place[:2]), old.get(key), new.get(key), True)
+
+    def write(self, contents: Contents) -> None:
+        now = self.read()
+        for key in reversed(now | contents):
+            if key not in contents:
+                self.store.put(self.owner, key, MISSING)
+        for key, value in contents.items():
+            if not same(now.get(key, MISSING), value) and self.store.keyed:
+                self.store.put(self.owner, key, value)
+        if not self.store.keyed:
+            self.store.fill(self.owner, contents)
+
+
+class TensorNode:
+    """Watches what code can learn about a tensor without reading it."""
+
+    __slots__ = ("geometry", "place", "tensor")
+
+    def __init__(self, tensor: Tensor, place: Place) -> None:
+        self.tensor, self.place, self.geometry = tensor, place, geometry(tensor)
+
+    def unchanged(self) -> bool:
+        return not oddity(self.tensor) and geometry(self.tensor) == self.geometry
+
+    def words(self) -> guard.Words | None:
+        return guard.tensor_words(self.tensor)
+
+    def changes(self) -> Iterator[Change]:
+        if not self.unchanged():
+            slot = Slot(self.tensor, stores.ATTRIBUTES, MISSING, *self.place[:2])
+            yield Change(slot, self.tensor, self.tensor, False)
