@@ -90,6 +90,10 @@ bool Value::finite() const {
 
 Value Builder::emit(std::string type, int opset, const std::vector<Value>& inputs, std::vector<Attribute> attributes,
                     PortType result) {
+  // Nothing needs computing, and OpenVINO's matchers crash on arithmetic with an empty constant.
+  if (!inputs.empty() && is_static(result.shape) && element_count(result.shape) == 0) {
+    return constant({result.dtype, std::move(result.shape), {0, 0}}, Bytes(0));
+  }
   return emit_many(std::move(type), opset, inputs, std::move(attributes), {std::move(result)})[0];
 }
 
