@@ -100,7 +100,7 @@ Ints Call::integers(std::string_view name, size_t repeat) const {
 
 DType Call::dtype(size_t result) const {
   const DType type = (*graph_)[node_->results.at(result)].dtype;
-  return is_half(type) ? DType::f32 : type;
+  return is_half(type) || type == DType::c64 ? DType::f32 : type;
 }
 
 const Shape& Call::shape(size_t result) const { return (*graph_)[node_->results.at(result)].shape; }

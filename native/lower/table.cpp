@@ -1,26 +1,35 @@
 #include "lower/table.h"
 
+#include <algorithm>
 #include <map>
 
+#include "lower/complex.h"
 #include "lower/ops/arithmetic.h"
 
 namespace ovb::lower {
 namespace {
 
-std::map<std::string, Lowering, std::less<>>& table() {
-  static std::map<std::string, Lowering, std::less<>> rows;
+using Rows = std::map<std::string, Lowering, std::less<>>;
+
+Rows& table() {
+  static Rows rows;
   return rows;
 }
 
-const Lowering* find_row(std::string_view op) {
-  auto row = table().find(op);
-  if (row == table().end()) row = table().find(functional_name(op));
-  return row == table().end() ? nullptr : &row->second;
+Rows& complex_table() {
+  static Rows rows;
+  return rows;
+}
+
+const Lowering* find_row(std::string_view op, const Rows& rows = table()) {
+  auto row = rows.find(op);
+  if (row == rows.end()) row = rows.find(functional_name(op));
+  return row == rows.end() ? nullptr : &row->second;
 }
 
 void require_supported(DType dtype) {
   if (dtype == DType::f64) throw Declined("OpenVINO computes float64 as float32", "use float32");
-  if (is_complex(dtype)) throw Declined("OpenVINO has no complex numbers");
+  if (dtype == DType::c128) throw Declined("OpenVINO computes float64 as float32", "use complex64");
   if (dtype == DType::u16 || dtype == DType::u32 || dtype == DType::u64) {
     throw Declined(text("OpenVINO does not compute exactly in ", name(dtype)), "use a signed integer type");
   }
@@ -49,7 +58,7 @@ Value to_working_type(const Value& value) {
   return is_half(value.dtype()) ? convert(value, DType::f32) : value;
 }
 
-Value to_result(Value value, const ValueInfo& expected) {
+Value to_result(Value value, const PortType& expected) {
   Builder& builder = value.builder();
   const Shape shape = value.shape();
   bool same = shape.size() == expected.shape.size();
@@ -90,7 +99,39 @@ std::vector<Value> lower_decomposition(Builder& builder, const Graph& graph, con
   return results;
 }
 
+bool has_complex(const Graph& graph, const Node& node) {
+  const auto is_c64 = [&](ValueId id) {
+    if (graph[id].dtype == DType::c64 && graph[id].shape.size() == OVB_MAX_RANK)
+      throw Declined("a complex tensor has too many dimensions");
+    return graph[id].dtype == DType::c64;
+  };
+  return std::ranges::count_if(node.inputs(), is_c64) + std::ranges::count_if(node.results, is_c64) > 0;
+}
+
+std::vector<Value> lower_complex(const Call& call, const Graph& graph, const std::function<Value(ValueId)>& value) {
+  const Node& node = call.node();
+  const Lowering* row = find_row(node.op, complex_table());
+  if (row == nullptr) throw Declined("it has no lowering for complex numbers");
+  if (*row) return (*row)(call).values;
+
+  if (call.has("value") && call.number("value") != 0) throw Declined("its value would also fill the imaginary part");
+  const auto lower_part = [&](Value Complex::* part) {
+    const auto part_of = [&](ValueId id) {
+      return (graph[id].dtype == DType::c64 ? Complex::from_pairs(value(id)) : Complex::from_real(value(id))).*part;
+    };
+    return (*find_row(node.op))(Call(call.builder(), graph, node, part_of, [](ValueId) { return true; })).values;
+  };
+  std::vector<Value> results = lower_part(&Complex::real);
+  const std::vector<Value> imaginary = lower_part(&Complex::imaginary);
+  for (size_t i = 0; i < results.size(); ++i) results[i] = Complex{results[i], imaginary[i]}.pairs();
+  return results;
+}
+
 }  // namespace
+
+ComplexFamily::ComplexFamily(std::initializer_list<Row> rows) {
+  for (const Row& row : rows) complex_table().emplace(row.op, row.lowering);
+}
 
 Family::Family(std::initializer_list<Row> rows) {
   for (const Row& row : rows) table().emplace(row.op, row.lowering);
@@ -107,18 +148,25 @@ std::vector<Value> lower_node(Builder& builder, const Graph& graph, const Node& 
                    "if it is a dropout, call eval() on the model");
   }
   if (row == nullptr && node.varies) throw Declined("the size of its result depends on values");
-  if (row == nullptr && node.decomposed_results.empty()) throw Declined("it has no lowering");
+  const bool complex = has_complex(graph, node);
+  if (row == nullptr && !complex && node.decomposed_results.empty()) throw Declined("it has no lowering");
   for (const ValueId id : node.results) {
     if (used(id)) require_supported(graph[id].dtype);
   }
 
-  const Call call(builder, graph, node, [&](ValueId id) { return to_working_type(value(id)); }, used);
-  std::vector<Value> results = row != nullptr ? (*row)(call).values : lower_decomposition(builder, graph, node, value);
+  const auto working = [&](ValueId id) { return to_working_type(value(id)); };
+  const Call call(builder, graph, node, working, used);
+  std::vector<Value> results;
+  if (complex) {
+    results = lower_complex(call, graph, working);
+  } else {
+    results = row != nullptr ? (*row)(call).values : lower_decomposition(builder, graph, node, value);
+  }
   results.resize(node.results.size());
   for (size_t i = 0; i < results.size(); ++i) {
     if (!used(node.results[i])) continue;
     if (!static_cast<bool>(results[i])) throw Declined(text("its result ", i, " has no lowering"));
-    results[i] = to_result(results[i], graph[node.results[i]]);
+    results[i] = to_result(results[i], held_type({graph[node.results[i]].dtype, graph[node.results[i]].shape}));
   }
   return results;
 }

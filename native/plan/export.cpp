@@ -94,6 +94,11 @@ std::vector<Fallback> find_obstacles(const trace::Trace& trace, Regions& regions
   if (!regions.by_stage().at(1).symbols.empty()) {
     obstacles.push_back({.cause = "a size that varies is the size of no input", .remedy = "declare it in `dynamic`"});
   }
+  const Region& region = regions.by_stage().at(1);
+  const auto holds_complex = [&](ValueId id) { return is_complex(trace.graph[id].dtype); };
+  if (std::ranges::any_of(region.inputs, holds_complex) || std::ranges::any_of(region.outputs, holds_complex)) {
+    obstacles.push_back({.cause = "a file has no complex inputs or outputs", .remedy = "use torch.view_as_real"});
+  }
   if (trace.pure_outputs.empty()) obstacles.push_back({.cause = "the call returns no tensor", .remedy = "return one"});
   return obstacles;
 }

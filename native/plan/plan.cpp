@@ -27,7 +27,14 @@ void expect_type(const CoreStep::End& end, const Tensor& tensor, std::span<const
 }
 
 Tensor in_memory_order(const CoreStep::End& end, const Tensor& tensor) {
-  return end.order.empty() ? tensor : permuted(tensor, end.order);
+  Tensor ordered = end.order.empty() ? tensor : permuted(tensor, end.order);
+  if (end.dtype != DType::c64 || ordered.rank == OVB_MAX_RANK) return ordered;
+  // A region takes and gives complex numbers as pairs of floats.
+  ordered.dtype = OVB_DTYPE_FLOAT32;
+  for (int64_t dim = 0; dim < ordered.rank; ++dim) ordered.strides[dim] *= 2;
+  ordered.sizes[ordered.rank] = 2;
+  ordered.strides[ordered.rank++] = 1;
+  return ordered;
 }
 
 // Reused between calls, so that a replay allocates nothing.
@@ -76,7 +83,7 @@ Plan::Plan(Program program, trace::Signature signature, std::shared_ptr<const Re
   const CoreStep& step = std::get<CoreStep>(program_.steps[0].work);
   const auto add = [&](const CoreStep::End& end) {
     const Tensor ordered = in_memory_order(end, dense(end.dtype, end.shape, {}, nullptr));
-    direct_tensors_.push_back(row_major(end.dtype, sizes(ordered), nullptr));
+    direct_tensors_.push_back(row_major(dtype(ordered), sizes(ordered), nullptr));
   };
   std::ranges::for_each(step.inputs, add);
   std::ranges::for_each(step.outputs, add);
@@ -146,7 +153,7 @@ void Plan::run_step(size_t index, std::span<const int64_t> sizes, std::span<cons
     Tensor& tensor = inputs.emplace_back(in_memory_order(input, given));
     if (step->model != nullptr && !is_row_major(tensor)) {
       void* copy = copies.emplace_back(copy_of(tensor)).data();
-      tensor = row_major(input.dtype, ovb::sizes(tensor), copy);
+      tensor = row_major(dtype(tensor), ovb::sizes(tensor), copy);
     }
     check_input(input, tensor);
   }

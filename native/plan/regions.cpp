@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "lower/complex.h"
 #include "lower/ops/movement.h"
 #include "lower/table.h"
 #include "trace/view_steps.h"
@@ -71,17 +72,22 @@ class Regions::Lowering {
   Ints order(ValueId id) const {
     Ints order = (*graph_)[id].order;
     if (for_file_) std::iota(order.begin(), order.end(), 0);
+    if ((*graph_)[id].dtype == DType::c64) order.push_back(std::ssize(order));
     return order;
   }
 
+  PortType held_type(ValueId id, Range range) const {
+    return lower::held_type({(*graph_)[id].dtype, (*graph_)[id].shape, range});
+  }
+
   void add_input(ValueId id) {
-    const ValueInfo& info = (*graph_)[id];
+    const PortType info = held_type(id, owner_->assumed_range(id));
     Shape shape;
     for (const int64_t dim : order(id)) shape.push_back(info.shape[static_cast<size_t>(dim)]);
     const int64_t external = owner_->flow_.external[id];
     const std::string name = for_file_ && external >= 0 ? trace_->externals[static_cast<size_t>(external)].name : "";
     const Value parameter = builder_.parameter(name.empty() ? text("input_", region_.inputs.size()) : name,
-                                               {info.dtype, shape, owner_->assumed_range(id)});
+                                               {info.dtype, shape, info.range});
     values_[id] = permute(parameter, trace::inverse_order(order(id)));
     region_.inputs.push_back(id);
   }
@@ -101,7 +107,7 @@ class Regions::Lowering {
     Value& known = values_[id];
     if (!known) {
       const auto& [bytes, range] = owner_->weight(id);
-      known = builder_.constant({(*graph_)[id].dtype, (*graph_)[id].shape, range}, bytes);
+      known = builder_.constant(held_type(id, range), bytes);
     }
     return known;
   }
@@ -129,7 +135,7 @@ class Regions::Lowering {
     // Stand-ins let the rest be tried, so that one pass finds every decline.
     builder_.undo(mark);
     for (const ValueId id : node.results) {
-      values_[id] = builder_.parameter("", {(*graph_)[id].dtype, (*graph_)[id].shape, owner_->assumed_range(id)});
+      values_[id] = builder_.parameter("", held_type(id, owner_->assumed_range(id)));
     }
   }
 

@@ -70,12 +70,6 @@ Value copysign(const Value& a, const Value& b) {
 Value heaviside(const Value& x, const Value& at_zero) { return where(equal(x, 0), at_zero, cast(x > 0, x.dtype())); }
 
 // Scaled by the longer side, so that the squares neither overflow nor vanish.
-Value hypot(const Value& a, const Value& b) {
-  const Value longer = maximum(abs(a), abs(b));
-  const Value length = longer * sqrt(1 + square(minimum(abs(a), abs(b)) / longer));
-  return where(is_inf(a) | is_inf(b), kInfinity, where(equal(longer, 0), 0, length));
-}
-
 Lowered round_to_decimals(const Call& call) {
   const Value x = operand(call, "self");
   const double decimals = call.has("decimals") ? call.number("decimals") : 0;

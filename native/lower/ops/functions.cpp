@@ -87,4 +87,10 @@ Value gelu(const Value& x, bool approximate) {
   return keeping_nan(x, unary_layer("Gelu", 7, x, range, {{"approximation_mode", approximate ? "TANH" : "ERF"}}));
 }
 
+Value hypot(const Value& a, const Value& b) {
+  const Value longer = maximum(abs(a), abs(b));
+  const Value length = longer * sqrt(1 + square(minimum(abs(a), abs(b)) / longer));
+  return where(is_inf(a) | is_inf(b), kInfinity, where(equal(longer, 0), 0, length));
+}
+
 }  // namespace ovb::lower

@@ -81,6 +81,10 @@ bool is_reshape(const Value& x) {
   return type == "Reshape" || type == "Squeeze" || type == "Unsqueeze";
 }
 
+bool is_broadcast(const Value& x) {
+  return x.layer().type == "Broadcast" && x.layer().inputs.size() == 2 && x.input(0).range() == x.range();
+}
+
 Value strided(const Value& x, int64_t dim, const Size& start, const Size& stop, int64_t step, const Shape& shape) {
   Builder& builder = x.builder();
   return builder.emit("Slice", 8,
@@ -149,8 +153,7 @@ Value transpose(const Value& x, int64_t a, int64_t b) {
 Value expand(const Value& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   if (is_empty(shape) && is_static(shape)) return nothing(x, shape);
-  if (x.layer().type == "Broadcast" && x.layer().inputs.size() == 2 && x.input(0).range() == x.range())
-    return expand(x.input(0), shape);
+  if (is_broadcast(x)) return expand(x.input(0), shape);
 
   // Broadcasting both ways lets 1 stand for each size that stays.
   const int64_t added = std::ssize(shape) - x.rank();
@@ -247,10 +250,22 @@ Value take_along(const Value& x, int64_t dim, const Value& indices) {
   const Shape shape = indices.shape();
   if (is_empty(shape) || is_empty(x.shape())) return nothing(x, shape);
   if (x.rank() <= 1) return take(x, 0, indices);
-  Value source = x;  // GatherElements wants the other sizes to agree.
-  for (int64_t axis = 0; axis < x.rank(); ++axis)
-    if (axis != x.axis(dim)) source = slice(source, axis, 0, shape.at(axis));
-  return x.builder().emit("GatherElements", 6, {source, indices}, {{"axis", x.axis(dim)}}, like(x, shape));
+  const int64_t axis = x.axis(dim);
+  Value source = x;
+  for (int64_t other = 0; other < x.rank(); ++other)
+    if (other != axis) source = slice(source, other, 0, shape.at(other));
+
+  // Not GatherElements, which fails to compile after a Slice. Gather takes whole slices, so the indices must not vary
+  // along the axes after `axis`.
+  Shape leading = shape;
+  std::fill(leading.begin() + axis + 1, leading.end(), 1);
+  const Value distinct = is_broadcast(indices) ? indices.input(0) : indices;
+  for (int64_t back = -1; back > axis - x.rank() && back >= -distinct.rank(); --back) {
+    if (distinct.size(back) != 1)
+      return transpose(take_along(transpose(source, axis, -1), -1, transpose(indices, axis, -1)), axis, -1);
+  }
+  const Value rows = reshape(expand(distinct, leading), Shape(shape.begin(), shape.begin() + axis + 1));
+  return x.builder().emit("Gather", 8, {source, rows, axis_of(x, axis)}, {{"batch_dims", axis}}, like(x, shape));
 }
 
 Value full(Builder& builder, DType dtype, const Shape& shape, double fill) {

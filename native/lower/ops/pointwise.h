@@ -34,6 +34,7 @@ Value with_true_quotients(const Value& x, int depth = 5);
 Value truncated_divide(const Value& a, const Value& b);
 Value fmod(const Value& a, const Value& b);
 Value square(const Value& x);
+Value hypot(const Value& a, const Value& b);
 Value power(const Value& x, double exponent);
 Value power(const Value& x, const Value& exponent);
 
