@@ -5,6 +5,7 @@
 #include "lower/ops/arithmetic.h"
 #include "lower/ops/arrange.h"
 #include "lower/ops/indices.h"
+#include "lower/ops/reductions.h"
 
 namespace ovb::lower {
 namespace {
@@ -86,6 +87,17 @@ Lowered embedding(const Call& call) {
   return take(weight, 0, checked_indices(call.tensor("indices"), weight.size(0)));
 }
 
+// Scales down the rows that are used and too long.
+Lowered embedding_renorm(const Call& call) {
+  constexpr double kEpsilon = 1e-7;
+  const Value weight = call.tensor("self");
+  const Value indices = checked_indices(flatten(call.tensor("indices")), weight.size(0), Negatives::wrap);
+  const Value rows = take(weight, 0, indices);
+  const Value norm = vector_norm(rows, call.number("norm_type"), {1}, true);
+  const double most = call.number("max_norm");
+  return scatter_slices(weight, 0, indices, where(norm > most, rows * (most / (norm + kEpsilon)), rows));
+}
+
 Lowered index_select(const Call& call) {
   const Value x = at_least_1d(call.tensor("self"));
   const int64_t dim = call.integer("dim");
@@ -108,6 +120,7 @@ const Family kIndexing = {
     {"aten::_unsafe_index", index},
     {"aten::_unsafe_index_put", index_put},
     {"aten::embedding", embedding},
+    {"aten::embedding_renorm", embedding_renorm},
     {"aten::gather", gather},
     {"aten::index", index},
     {"aten::index_put", index_put},

@@ -49,15 +49,7 @@ Lowered repeat(const Call& call) {
 // Gives the position of each repeated element, which index_select then takes.
 Lowered repeat_interleave(const Call& call) {
   if (!call.has("output_size")) throw Declined("its result's size depends on the repeats", "pass output_size");
-  Builder& builder = call.builder();
-  const Size total = call.size("output_size");
-  const Value given = call.tensor("repeats");
-  if (has_no_elements(given)) return given;
-  const std::string cause = "the repeats do not add up to output_size";
-  const Value repeats = cast(builder.require_within(given, 0, total, cause), DType::i64);
-  const Value ends = running_total(repeats, 0, total * repeats.size(0));
-  builder.require(equal(select(ends, 0, ends.size(0) - 1), total), cause);
-  return segment_ids(builder.require_within(ends - repeats, 0, total, cause), total);
+  return segment_ids_of_lengths(call.tensor("repeats"), call.size("output_size"));
 }
 
 Lowered flipped(const Call& call) {

@@ -1,4 +1,4 @@
-// Finding where values belong in a sorted sequence.
+// Finding where values belong in a sorted sequence, and where a tensor is not zero.
 #include <bit>
 
 #include "lower/call.h"
@@ -42,8 +42,32 @@ Lowered bucketize(const Call& call) {
   return search(call.operand("boundaries", DType::f32), call.operand("self", DType::f32), call.flag("right"));
 }
 
+Lowered nonzero_static(const Call& call) {
+  Builder& builder = call.builder();
+  const Value x = call.tensor("self");
+  const Value fill = expand(call.operand("fill_value", DType::i64), call.shape());
+  if (has_no_elements(x) || has_no_elements(fill)) return fill;
+
+  // Zeros, and whatever does not fit, go to a spare row.
+  const Size rows = call.shape()[0];
+  const Value found = flatten(cast(x, DType::boolean));
+  const Value seen = running_total(found, 0, found.size(0));
+  const Value row = where(found, minimum(maximum(seen, 1.0) - 1.0, rows), rows);
+  const Value none = full(builder, DType::i64, {rows + 1}, -1);
+  const Value places = slice(scatter_along(none, 0, row, iota(builder, found.size(0))), 0, 0, rows);
+
+  std::vector<Value> coordinates(x.rank());
+  Value rest = unsqueeze(places, 1);
+  for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
+    coordinates[axis] = remainder(rest, x.size(axis));
+    rest = floor_divide(rest, x.size(axis));
+  }
+  return where(unsqueeze(places, 1) < 0.0, fill, concat(coordinates, 1));
+}
+
 const Family kSearching = {
     {"aten::bucketize", bucketize},
+    {"aten::nonzero_static", nonzero_static},
     {"aten::searchsorted", searchsorted},
 };
 

@@ -1,4 +1,4 @@
-// Any view of memory, given by sizes, strides and an offset. The recorder passes that memory as a 1-d `self`.
+// Any view of memory, given by sizes, strides and an offset. The recorder sees to it that `self` is that memory.
 #include <algorithm>
 
 #include "lower/call.h"
@@ -93,18 +93,12 @@ Value write(const Value& memory, Steps steps, const Size& offset, const Value& s
   return replace_slice(memory, -1, outer.start, slice(joined, -1, 0, outer.length));
 }
 
-Value memory_of(const Call& call) {
-  const Value memory = call.tensor("self");
-  if (memory.rank() != 1) throw Declined("its result depends on how the tensor is laid out in memory");
-  return memory;
-}
-
 Size offset_of(const Call& call) { return call.has("storage_offset") ? call.size("storage_offset") : 0; }
 
-Lowered as_strided(const Call& call) {
+Lowered as_strided_copy(const Call& call) {
   Builder& builder = call.builder();
   if (element_count(call.shape()) == 0) return full(builder, call.dtype(), call.shape(), 0);
-  const Value memory = memory_of(call);
+  const Value memory = flatten(call.tensor("self"));
   const std::vector<Step> steps = steps_of(call);
   const Value seen = nests(builder, steps) ? read(memory, steps, offset_of(call))
                                            : take(memory, 0, positions(builder, steps, offset_of(call)));
@@ -115,22 +109,32 @@ Lowered as_strided(const Call& call) {
   return expand(permute(reshape(seen, shape), inverse(order)), call.shape());
 }
 
+Lowered as_strided(const Call& call) {
+  // A decomposition's calls do not go through the recorder's views.
+  if (call.tensor("self").rank() != 1) throw Declined("its result depends on how the tensor is laid out in memory");
+  return as_strided_copy(call);
+}
+
 Lowered as_strided_scatter(const Call& call) {
   Builder& builder = call.builder();
-  const Value memory = memory_of(call);
+  const Value memory = flatten(call.tensor("self"));
   const Value given = call.operand("src", memory.dtype());
-  if (has_no_elements(given)) return memory;
+  if (has_no_elements(given)) return call.tensor("self");
   const std::vector<Step> steps = steps_of(call);
 
   // Along a stride of zero every element goes to the same place, and the last one stays.
   Value source = permute(given, order_with_first(given.rank(), axes_of(steps)));
   while (source.rank() > std::ssize(steps)) source = select(source, -1, source.size(-1) - 1);
-  if (nests(builder, steps)) return write(memory, steps, offset_of(call), source);
-  return scatter_along(memory, 0, flatten(positions(builder, steps, offset_of(call))), flatten(source));
+  const Value written =
+      nests(builder, steps)
+          ? write(memory, steps, offset_of(call), source)
+          : scatter_along(memory, 0, flatten(positions(builder, steps, offset_of(call))), flatten(source));
+  return reshape(written, call.shape());
 }
 
 const Family kStrided = {
     {"aten::as_strided", as_strided},
+    {"aten::as_strided_copy", as_strided_copy},
     {"aten::as_strided_scatter", as_strided_scatter},
 };
 

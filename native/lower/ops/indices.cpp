@@ -116,10 +116,20 @@ Value running_total(const Value& x, int64_t dim, const Size& most) {
 
 Value segment_ids(const Value& starts, const Size& count) {
   Builder& builder = starts.builder();
-  const Value later = slice(starts, 0, 1, starts.size(0));
-  const Value marks = scatter_along(full(builder, DType::i64, {count + 1}, 0), 0, later,
-                                    full(builder, DType::i64, later.shape(), 1), Combine::sum);
-  return running_total(slice(marks, 0, 0, count), 0, later.size(0));
+  const Value later = slice(starts, -1, 1, starts.size(-1));
+  const Value blank = full(builder, DType::i64, spliced(starts.shape(), starts.rank() - 1, 1, {count + 1}), 0);
+  const Value marks = scatter_along(blank, -1, later, full(builder, DType::i64, later.shape(), 1), Combine::sum);
+  return running_total(slice(marks, -1, 0, count), -1, later.size(-1));
+}
+
+Value segment_ids_of_lengths(const Value& lengths, const Size& count) {
+  Builder& builder = lengths.builder();
+  if (has_no_elements(lengths)) throw Declined("there are no segments");
+  const std::string cause = "the lengths do not add up to the number of elements";
+  const Value checked = cast(builder.require_within(lengths, 0, count, cause), DType::i64);
+  const Value ends = running_total(checked, -1, count * checked.size(-1));
+  builder.require(equal(select(ends, -1, ends.size(-1) - 1), count), cause);
+  return segment_ids(builder.require_within(ends - checked, 0, count, cause), count);
 }
 
 Value spread(const Value& indices, int64_t dim, const Shape& shape) {

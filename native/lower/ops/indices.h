@@ -13,9 +13,11 @@ Value checked_indices(const Value& indices, const Size& size, Negatives negative
 // The running sum of booleans or of integers that are not negative, as int64. The caller knows that it stays in `most`.
 Value running_total(const Value& x, int64_t dim, const Size& most);
 
-// For each of `count` positions, the last segment that starts at or before it. `starts` ascends from 0 to at most
-// `count`.
+// For each of `count` positions along the last axis, the last segment that starts at or before it.
+// `starts` ascends from 0 to at most `count`.
 Value segment_ids(const Value& starts, const Size& count);
+// The same for segments that follow each other, given their lengths. Eager takes a call unless they add up to `count`.
+Value segment_ids_of_lengths(const Value& lengths, const Size& count);
 
 // A 1-d `indices`, repeated over the other dimensions of `shape`.
 Value spread(const Value& indices, int64_t dim, const Shape& shape);

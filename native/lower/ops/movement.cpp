@@ -92,6 +92,13 @@ Value strided(const Value& x, int64_t dim, const Size& start, const Size& stop, 
                       like(x, shape));
 }
 
+// In front of GatherElements, OpenVINO drops a Slice that starts at 0 and then rejects the shapes.
+Value with_slice_kept(const Value& x) {
+  if (x.layer().type != "Slice" || x.input(1).range() != Range{0, 0}) return x;
+  const Value start = x.builder().ints({-kBeyond});
+  return x.builder().emit("Slice", 8, {x.input(0), start, x.input(2), x.input(3), x.input(4)}, {}, like(x, x.shape()));
+}
+
 }  // namespace
 
 Value reshape(const Value& x, const Shape& shape) {
@@ -250,22 +257,12 @@ Value take_along(const Value& x, int64_t dim, const Value& indices) {
   const Shape shape = indices.shape();
   if (is_empty(shape) || is_empty(x.shape())) return nothing(x, shape);
   if (x.rank() <= 1) return take(x, 0, indices);
-  const int64_t axis = x.axis(dim);
+  // Gather with batch_dims would do too, but the plugin's kernel for it crashes on some shapes.
   Value source = x;
-  for (int64_t other = 0; other < x.rank(); ++other)
-    if (other != axis) source = slice(source, other, 0, shape.at(other));
-
-  // Not GatherElements, which fails to compile after a Slice. Gather takes whole slices, so the indices must not vary
-  // along the axes after `axis`.
-  Shape leading = shape;
-  std::fill(leading.begin() + axis + 1, leading.end(), 1);
-  const Value distinct = is_broadcast(indices) ? indices.input(0) : indices;
-  for (int64_t back = -1; back > axis - x.rank() && back >= -distinct.rank(); --back) {
-    if (distinct.size(back) != 1)
-      return transpose(take_along(transpose(source, axis, -1), -1, transpose(indices, axis, -1)), axis, -1);
-  }
-  const Value rows = reshape(expand(distinct, leading), Shape(shape.begin(), shape.begin() + axis + 1));
-  return x.builder().emit("Gather", 8, {source, rows, axis_of(x, axis)}, {{"batch_dims", axis}}, like(x, shape));
+  for (int64_t axis = 0; axis < x.rank(); ++axis)
+    if (axis != x.axis(dim)) source = slice(source, axis, 0, shape.at(axis));
+  return x.builder().emit("GatherElements", 6, {with_slice_kept(source), indices}, {{"axis", x.axis(dim)}},
+                          like(x, shape));
 }
 
 Value full(Builder& builder, DType dtype, const Shape& shape, double fill) {
