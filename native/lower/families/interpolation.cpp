@@ -103,6 +103,10 @@ Lowering nearest(double offset) {
         throw Declined("PyTorch's kernels disagree on a scale factor that rounds to once or twice the size",
                        "give the size in place of the scale factor");
       }
+      if (axis.factor > 0 && offset > 0 && !axis.to.is_static()) {
+        throw Declined("with a fractional scale factor and a size that varies, OpenVINO may round to another neighbour",
+                       "give the size in place of the scale factor");
+      }
       if (axis.from != axis.to)
         x = read(x, axis, floor((positions(builder, axis.to) + offset) * step_of(builder, axis)));
     }

@@ -22,7 +22,8 @@ void require_finite_arguments(const Call& call) {
 // The output, and then the mean and the reciprocal spread that the op saves for its backward pass.
 Lowered with_statistics(const Call& call, const Value& output, const Value& x, const Ints& dims) {
   if (!call.used(1) && !call.used(2)) return {output, {}, {}};
-  if (element_count(x.shape()) == 0) throw Declined("the statistics of an empty tensor have no lowering");
+  if (call.builder().holds(eq(reduced_count(x, dims), 0)))
+    throw Declined("the statistics of an empty tensor have no lowering");
   const Value spread = sqrt(variance(x, dims, true, 0) + call.number("eps"));
   return {output, reshape(mean(x, dims, true), call.shape(1)), reshape(1.0 / spread, call.shape(2))};
 }

@@ -158,6 +158,7 @@ Lowered fractional_max_pool(const Call& call, const Value& x, const Shape& shape
   const auto spatial = static_cast<int64_t>(shape.size() - 2);
   const Ints kernel = call.integers("kernel_size", shape.size() - 2);
   const Value samples = slice(call.tensor("random_samples"), 0, 0, shape[0]);
+  builder.require((samples >= 0.0) & (samples < 1.0), "a random sample is outside [0, 1)");
   Value index = full(builder, DType::f32, {shape[0], shape[1], 1, 1}, 0);  // [batch, channels, windows, elements]
   for (int64_t i = 0; i < spatial; ++i) {
     const int64_t width = kernel[static_cast<size_t>(i)];

@@ -68,6 +68,7 @@ Lowered trilinear(const Call& call) {
   }
   const Value a = call.tensor("i1");
   const Value weight = call.tensor("i2");
+  for (const char* name : {"i1", "i2", "i3"}) require_finite(call.tensor(name));  // The order of the sums differs.
   const Value rows = reshape(weight, {weight.size(0) * weight.size(1), weight.size(2)});
   const Value partial = reshape(linear(call.tensor("i3"), rows, {}), {a.size(0), weight.size(0), weight.size(1)});
   return squeeze(matmul(partial, unsqueeze(a, 2)), 2);
