@@ -8,6 +8,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(OVB_WARNINGS -Wall -Wextra -Wpedantic -Werror)
+if(CMAKE_BUILD_TYPE MATCHES "Rel")
+  # GCC 12's optimiser raises these falsely, inside std::vector, std::string and std::optional.
+  list(APPEND OVB_WARNINGS -Wno-array-bounds -Wno-maybe-uninitialized -Wno-restrict -Wno-stringop-overflow
+       -Wno-stringop-overread)
+endif()
 
 option(OVB_TAP "Build the libtorch tap, which only TorchSharp needs" OFF)
 
