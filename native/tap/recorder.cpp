@@ -66,7 +66,10 @@ Recorder::Recorder(TraceHandle trace, std::shared_ptr<const State> state, int64_
       reads_([this](const Reads::Access& access) { on_access(access); }) {}
 
 void Recorder::start() {
-  for (const at::Tensor& input : externals_) reads_.watch_external(input);
+  for (const at::Tensor& input : externals_) {
+    reads_.watch_external(input);
+    inputs_require_grad_.push_back(input.requires_grad());
+  }
   for (const at::Tensor& tensor : state_->tensors())
     if (is_describable(tensor)) reads_.watch_external(tensor);
   generators_.save_all(host_values_);

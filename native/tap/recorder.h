@@ -62,7 +62,7 @@ class Recorder {
 
   std::vector<at::Tensor> externals_before() const;
   bool needs_gradients() const;
-  void check_gradients(Tensors outputs, bool rebinds);
+  void check_gradients(bool rebinds);
   ovb_decision verify(ovb_function* function, int64_t ticket);
 
   TraceHandle trace_;
@@ -70,6 +70,7 @@ class Recorder {
   int64_t context_;
   size_t input_count_;
   bool grad_mode_;
+  std::vector<bool> inputs_require_grad_;
   bool abandoned_ = false;
   bool drew_ = false;  // From a generator.
   Place place_;

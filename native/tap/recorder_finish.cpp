@@ -27,7 +27,7 @@ void Recorder::finish(Json details, Tensors outputs, bool rebinds) {
   ovb_needs needs{};
   check(ovb_trace_outputs(trace(), described.data(), std::ssize(described), &needs));
   capture(needs, outputs_);
-  if (needs_gradients()) check_gradients(outputs_, rebinds);
+  if (!abandoned_) check_gradients(rebinds);
 
   Json& watched = details["watched"] = Json::array();
   for (size_t i = input_count_; i < externals_.size(); ++i) {
@@ -47,19 +47,31 @@ bool Recorder::needs_gradients() const {
 }
 
 // A replay's gradients come from running the call again, which only works for a call that is a pure function.
-void Recorder::check_gradients(Tensors outputs, bool rebinds) {
+void Recorder::check_gradients(bool rebinds) {
   const auto refuse = [&](const std::string& what) {
     give_up("autograd", "gradients are on, and the call " + what, "call it under torch.no_grad()");
   };
-  if (rebinds || !originals_.empty()) refuse("changes a tensor that outlives it");
-  if (drew_) refuse("draws random numbers");
-  if (!std::ranges::all_of(std::span(externals_).subspan(input_count_), &at::Tensor::is_leaf))
-    refuse("uses a tensor of an earlier computation");
+  const Tensors inputs = std::span(externals_).first(input_count_);
+  const Tensors captured = std::span(externals_).subspan(input_count_);
+  if (grad_mode_ && !originals_.empty() && std::ranges::any_of(externals_, &at::Tensor::requires_grad))
+    refuse("writes to a tensor that outlives it");
 
+  const auto starts_a_graph = [&](const at::Tensor& output) {
+    const bool is_old = reads_.is_external(output);
+    return output.requires_grad() && !is_old && (!grad_mode_ || output.is_leaf());
+  };
+  if (std::ranges::any_of(outputs_, starts_a_graph) ||
+      !std::ranges::equal(inputs, inputs_require_grad_, {}, &at::Tensor::requires_grad))
+    give_up("autograd", "the call itself turns gradients on or off", "do that outside the compiled code");
+  if (!needs_gradients()) return;
+
+  if (rebinds) refuse("stores a tensor");
+  if (drew_) refuse("draws random numbers");
+  if (!std::ranges::all_of(captured, &at::Tensor::is_leaf)) refuse("uses a tensor of an earlier computation");
   std::map<const c10::StorageImpl*, std::set<const c10::TensorImpl*>> sharers;
-  for (const Tensors tensors : {outputs, Tensors(externals_)})
+  for (const Tensors tensors : {Tensors(outputs_), inputs, captured})
     for (const at::Tensor& tensor : tensors) sharers[storage_of(tensor)].insert(tensor.unsafeGetTensorImpl());
-  for (const at::Tensor& output : outputs)
+  for (const at::Tensor& output : outputs_)
     if (output.requires_grad() && sharers[storage_of(output)].size() > 1) refuse("returns a view of another tensor");
 }
 

@@ -70,12 +70,13 @@ internal sealed class CompiledFunction : IDisposable
         Inputs? inputs = Prepare(values, useLatest: true);
         while (inputs is not null)
         {
-            switch (Replay(inputs, out object? result))
+            Tickets tickets = _tickets;
+            switch (Replay(inputs, tickets, out object? result))
             {
                 case OvbTapVerdict.Done:
                     return result;
-                case OvbTapVerdict.Trace:
-                    return Trace(inputs);
+                case OvbTapVerdict.Trace when Trace(inputs, tickets, out result):
+                    return result;
                 case OvbTapVerdict.Retreat:
                     PollIfDue();
                     return _retreat.Run(values);
@@ -145,9 +146,8 @@ internal sealed class CompiledFunction : IDisposable
     }
 
     [SkipLocalsInit]
-    private unsafe OvbTapVerdict Replay(Inputs inputs, out object? result)
+    private unsafe OvbTapVerdict Replay(Inputs inputs, Tickets tickets, out object? result)
     {
-        Tickets tickets = _tickets;
         int count = inputs.Tensors.Length + tickets.MostOutputs;
         Span<nint> handles = count <= OutputsOnStack ? stackalloc nint[OutputsOnStack] : new nint[count];
         for (int i = 0; i < inputs.Tensors.Length; i++)
@@ -180,18 +180,20 @@ internal sealed class CompiledFunction : IDisposable
         return (OvbTapVerdict)call.Verdict;
     }
 
-    private object? Trace(Inputs inputs)
+    // False if another thread is tracing, or has just done so and may have made the plan that this call lacked.
+    private bool Trace(Inputs inputs, Tickets tickets, out object? result)
     {
+        result = null;
         using Recording? trace = Recording.Begin(_function, Callable, inputs);
-        if (trace is null)
+        if (trace is null || !ReferenceEquals(tickets, _tickets))
         {
-            return Callable.Invoke(inputs.Arguments.Values);
+            return false;
         }
 
         Snapshot state = inputs.State;
         Func<IReadOnlyList<Tensor>, Inputs> copier = inputs.Copier();
         trace.Probe();
-        object? result = trace.Run();
+        result = trace.Run();
 
         if (_replayed)
         {
@@ -206,7 +208,7 @@ internal sealed class CompiledFunction : IDisposable
             _states.AddVariables(state.ReboundSlots());
             if (++_unsettledCalls < SettlingCalls)
             {
-                return result;
+                return true;
             }
         }
         else
@@ -235,7 +237,7 @@ internal sealed class CompiledFunction : IDisposable
         }
 
         _pollIsDue = true; // A plan that fails later has a warning to give.
-        return result;
+        return true;
     }
 
     private void PollIfDue()

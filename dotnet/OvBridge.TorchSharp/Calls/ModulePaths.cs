@@ -10,13 +10,13 @@ internal sealed class ModulePaths
         RootPath = rootPath;
         foreach ((object value, int edge, _) in graph.Nodes)
         {
-            if (value is Module module and not IStandIn && !_paths.ContainsKey(module))
+            if (value is Module module && !_paths.ContainsKey(module))
             {
                 // No module lists it, so it goes by the fields that lead to it.
                 Module? holder = HolderOf(graph, graph.Edges[edge]);
                 string below = module == root ? "" : graph.PathOf(graph.Edges[edge], owner => owner == holder);
                 Add(module, Layout.Join(holder is null ? rootPath : _paths[holder], below));
-                if (holder is null)
+                if (holder is null && module is not IStandIn { Function.Callable.Target: not Module })
                 {
                     Outermost.Add(module);
                 }
@@ -42,7 +42,7 @@ internal sealed class ModulePaths
     public Dictionary<Tensor, (string Path, string Class)> Owners()
     {
         var owners = new Dictionary<Tensor, (string, string)>(ReferenceEqualityComparer.Instance);
-        foreach ((Module module, string path) in _paths)
+        foreach ((Module module, string path) in _paths.Where(entry => entry.Key is not IStandIn))
         {
             var parameters = module.named_parameters(recurse: false).Select(entry => (entry.name, (Tensor)entry.parameter));
             foreach ((string name, Tensor tensor) in parameters.Concat(module.named_buffers(recurse: false)))
@@ -73,17 +73,15 @@ internal sealed class ModulePaths
 
     private void Add(Module module, string path)
     {
-        while (module is IStandIn { Function.Callable.Target: Module borrowed })
+        if (!_paths.TryAdd(module, path))
         {
-            module = borrowed;
+            return;
         }
 
-        if (module is not IStandIn && _paths.TryAdd(module, path))
+        var children = module is IStandIn { Function.Callable.Target: Module borrowed } ? [("", borrowed)] : module.named_children();
+        foreach ((string name, Module child) in children)
         {
-            foreach ((string name, Module child) in module.named_children())
-            {
-                Add(child, Layout.Join(path, name));
-            }
+            Add((Module)Substitution.Original(child)!, Layout.Join(path, name));
         }
     }
 

@@ -44,7 +44,7 @@ internal sealed class Snapshot
         Trains = Paths.Outermost.Any(module => !module.IsDisposed() && module.training) && _tensors.Any(tensor => tensor.requires_grad);
         Obstacle = Paths.Modules.FirstOrDefault(module => module.HasHooks()) is { } hooked
             ? new("it has a hook, which must run on every call", "remove the hook", Paths[hooked], "hook")
-            : Code.Hazard;
+            : Code.Hazard ?? FindUnguarded();
 
         var owners = Paths.Owners();
         JsonArray places = [.. _tensors.Select(tensor => owners.GetValueOrDefault(tensor, (Path: "", Class: ""))).Select(owner => new JsonArray(owner.Path, owner.Class))];
@@ -151,6 +151,27 @@ internal sealed class Snapshot
         {
             return null; // Code that gets this far raises the error itself.
         }
+    }
+
+    // Such as a stream, a logger or a thread-local value: using it is an effect, or a read, that nothing here would notice.
+    private Obstacle? FindUnguarded()
+    {
+        foreach ((object value, int position, bool isLeaf) in Graph.Nodes.Skip(1))
+        {
+            ObjectGraph.Edge edge = Graph.Edges[position];
+            bool harmless = value is Tensor or DisposeScope or Lock or SemaphoreSlim || value.GetType() == typeof(object) || ObjectGraph.IsImmutable(value);
+            bool isUsers = edge.Member.Field is not { } field || Code.IsUsers(field);
+            if (isUsers && isLeaf ? !harmless : TorchInternals.HoldsAddress(value))
+            {
+                Module? holder = ModulePaths.HolderOf(Graph, edge);
+                return new(
+                    $"its code uses a {ModulePaths.ClassOf(value)}, whose state cannot be checked",
+                    "use it outside the compiled code",
+                    holder is null ? null : Paths[holder]);
+            }
+        }
+
+        return null;
     }
 
     private bool Enter(object value)

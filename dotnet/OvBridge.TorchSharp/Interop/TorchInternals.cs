@@ -29,6 +29,9 @@ internal static class TorchInternals
     public static bool IsRegistry(FieldInfo field) =>
         field.DeclaringType == typeof(Module) && field.Name.StartsWith("_internal_", StringComparison.Ordinal);
 
+    /// <summary>It reads and writes a tensor's memory through an address that it took earlier.</summary>
+    public static bool HoldsAddress(object value) => value is torch.Storage || (Declares(value.GetType()) && value.GetType().Name == typeof(TorchSharp.Utils.TensorAccessor<>).Name);
+
     public static bool HasHooks(this Module module) => HookFields
         .Select(name => module.GetType().GetField(name, Hidden)?.GetValue(module))
         .Any(hooks => Substitution.Original(hooks) is ICollection { Count: > 0 });

@@ -64,7 +64,7 @@ internal sealed class Code
         }
     }
 
-    private static bool IsUsers(MemberInfo member) =>
+    public static bool IsUsers(MemberInfo member) =>
         !IsFramework(member) && !TorchInternals.Declares(member) && member.Module != typeof(Code).Module && member.Module != typeof(Options).Module;
 
     private static string ShortName(MethodBase method) => method.Name[(method.Name.LastIndexOf('.') + 1)..];
@@ -80,6 +80,7 @@ internal sealed class Code
             or ("System.Threading.ThreadPool", "QueueUserWorkItem" or "UnsafeQueueUserWorkItem") =>
             ("starts work on other threads, which a trace cannot see", "do it on the calling thread"),
         (_, "manual_seed" or "set_rng_state" or "set_state") when TorchInternals.Declares(callee) => ("seeds a generator", "seed it before the call"),
+        (_, "storage") when TorchInternals.Declares(callee) => ("reaches into a tensor's storage", "use tensor operations instead"),
         _ => null,
     };
 

@@ -80,7 +80,7 @@ internal sealed class ObjectGraph
                 hash.Add(ofLeaf(value));
             }
 
-            for (int dim = 0; dim < (value as Array)?.Rank; dim++)
+            for (int dim = 1; dim < (value as Array)?.Rank; dim++)
             {
                 hash.Add((ulong)((Array)value).GetLength(dim));
             }
@@ -88,7 +88,7 @@ internal sealed class ObjectGraph
 
         foreach (Edge edge in Edges.Where(edge => !IsBookkeeping(edge.Member.Field)))
         {
-            hash.Add((ulong)edge.To);
+            hash.Add(((ulong)edge.From << 32) | (uint)edge.To);
         }
 
         foreach ((Slot slot, int length, _) in Values.Where(value => !IsBookkeeping(value.Member.Field)))
@@ -99,13 +99,14 @@ internal sealed class ObjectGraph
         return hash.Value;
     }
 
-    public static bool IsImmutable(object leaf) => leaf is string or Type || IsComparer(leaf.GetType());
+    public static bool IsImmutable(object leaf) => IsComparer(leaf.GetType())
+        || leaf is string or MemberInfo or Uri or Version or System.Globalization.CultureInfo or System.Text.Encoding or System.Text.RegularExpressions.Regex;
 
     /// <summary>Whether an object of the framework is plain data. Streams, tasks and the like are not looked into.</summary>
     private static bool IsData(Type type) =>
         type.IsArray || type.IsValueType || type.IsAssignableTo(typeof(ITuple)) || type.IsAssignableTo(typeof(IStrongBox))
         || type == typeof(System.Text.StringBuilder) || type == typeof(Random) || type.DeclaringType == typeof(Random)
-        || type.Name == typeof(Lazy<>).Name
+        || type.Name.StartsWith("Lazy", StringComparison.Ordinal) || type.Name == "Closure"
         || (!IsComparer(type) && type.Namespace is { } space
             && (space.StartsWith("System.Collections", StringComparison.Ordinal) || space == "System.Linq"));
 
@@ -126,7 +127,7 @@ internal sealed class ObjectGraph
         if (_positions.TryAdd(value, Nodes.Count))
         {
             Type type = value.GetType();
-            bool opaque = value is Tensor or SafeHandle or DisposeScope or CompiledFunction
+            bool opaque = value is Tensor or SafeHandle or DisposeScope
                 || (Code.IsFramework(type) && value is not Delegate && !IsData(type));
             Nodes.Add((value, edge, opaque || !_rules.Enters(value)));
         }
@@ -137,11 +138,11 @@ internal sealed class ObjectGraph
     private void Expand(int node)
     {
         object owner = Nodes[node].Value;
-        if (owner is Delegate or IStandIn)
+        if (owner is Delegate or CompiledFunction)
         {
             // Their fields are no business of ours, so an array stands for what they refer to.
-            owner = owner is IStandIn standIn
-                ? [standIn.Function.Callable.Target]
+            owner = owner is CompiledFunction function
+                ? [function.Callable.Target]
                 : ((Delegate)owner).GetInvocationList().Select(entry => entry.Target).ToArray();
         }
 
@@ -156,15 +157,19 @@ internal sealed class ObjectGraph
             return;
         }
 
-        _bytes += array.LongLength * layout.ElementSize;
+        // A list's spare capacity is none of its contents.
+        object? holder = node == 0 ? null : Edges[Nodes[node].Edge].Slot.Owner;
+        bool isList = holder?.GetType().Name == typeof(List<>).Name && Code.IsFramework(holder.GetType()) && !_rules.WithBookkeeping;
+        int length = isList ? Math.Min(((IList)holder!).Count, array.Length) : array.Length;
+        _bytes += (long)length * layout.ElementSize;
         CheckSize();
         if (!layout.HasReferences)
         {
-            Values.AddRange(layout.Members.Take(1).Select(member => (Slot.Element(array, 0, 0), array.Length * layout.ElementSize, member)));
+            Values.AddRange(layout.Members.Take(1).Select(member => (Slot.Element(array, 0, 0), length * layout.ElementSize, member)));
             return;
         }
 
-        for (int i = 0; i < array.Length; i++)
+        for (int i = 0; i < length; i++)
         {
             int start = Slot.Element(array, i, layout.ElementSize).Offset;
             foreach (Member member in layout.Members)
