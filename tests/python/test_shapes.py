@@ -178,7 +178,8 @@ def test_a_size_that_eager_refuses_is_refused(function, error):
             expected = function(x)
         except error:
             refused += 1
-            pytest.raises(error, fast, x)
+            with pytest.raises(error):
+                fast(x)
         else:
             assert_agrees(fast(x), expected)
     assert refused

@@ -24,6 +24,7 @@ Size bound(const Call& call, std::string_view name, const Size& size, const Size
   const Size given = call.size(name);
   if (given.hint() >= kOpenEnd) return size;
   if (given.hint() <= -kOpenEnd) return 0;
+  if (given.is_static()) return given.value() < 0 ? max(size + given, 0) : min(given, size);
   Builder& builder = call.builder();
   const Size position = wrapped(builder, given, size);
   if (!at_most(builder, 0, position)) return 0;

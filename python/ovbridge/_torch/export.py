@@ -1,7 +1,8 @@
 """`ovbridge.export`: traces one call, and has the core write it as a model file."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from ovbridge._torch.problems import Unreplayable
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording
 from ovbridge._torch.snapshot import Snapshot
-from ovbridge._torch.symbolic import SideTrace
+from ovbridge._torch.symbolic import Subject, trace_symbolically
 from ovbridge._torch.tensors import describe
 
 # A compiled model must repeat these on every call. Nobody expects a file to.
@@ -52,15 +53,14 @@ def export(
     snapshot.index_storages()
     traced = partial(_with_distinct_outputs, model, snapshot)
 
-    # The call may write to its inputs, so each trace gets copies.
-    with torch.no_grad(), substituted(call.spec, (), [tensor.clone() for tensor in call.inputs]) as copy:
+    with _on_copies(call) as copy:
         trace = tracer.begin_trace(function, 0, {"inputs": inputs, "symbolic": True, "export": True}, copy)
         eager = _trace_eagerly(traced, Recording(Recorder(trace, copy.inputs, snapshot, _TOLERATED), copy))
     side_traces = []
     if not eager.recorder.problem:
-        with torch.no_grad(), substituted(call.spec, (), [tensor.clone() for tensor in call.inputs]) as copy:
-            side = SideTrace(copy, snapshot, inputs, tracer.trace_document(trace)["dynamic"], _TOLERATED)
-            side.run(traced)
+        with _on_copies(call) as copy:
+            subject = Subject(traced, copy, snapshot, inputs, _TOLERATED)
+            side = trace_symbolically(subject, tracer.trace_document(trace)["dynamic"])
         side_traces.append(side.finish(_weights(side.recorder)))
     examples_array = describe(call.inputs)
     raise_if_set(lib.ovb_trace_export(trace, side_traces, len(side_traces), examples_array, len(call.inputs), file))
@@ -86,6 +86,13 @@ def _example_call(examples: object, parameters: Sequence[str]) -> Call:
         expected = "dense CPU tensors, plain values and containers of them"
         raise InvalidArgumentError(f"Expected the examples to be {expected}, but found {refusal.found}.") from None
     return call
+
+
+@contextmanager
+def _on_copies(call: Call) -> Iterator[Call]:
+    """The same call, without gradients, on inputs that it may write to."""
+    with torch.no_grad(), substituted(call.spec, (), [tensor.clone() for tensor in call.inputs]) as copy:
+        yield copy
 
 
 def _with_distinct_outputs(model: Callable[..., Any], snapshot: Snapshot, /, *args: Any, **kwargs: Any) -> Any:

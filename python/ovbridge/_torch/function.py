@@ -186,11 +186,9 @@ class Function:
         """Trace the call at symbolic sizes, if the core asks for that."""
         if not (dynamic := tracer.trace_document(trace)["dynamic"]):
             return None
-        from ovbridge._torch.symbolic import SideTrace  # It takes seconds to import.
+        from ovbridge._torch.symbolic import Subject, trace_symbolically  # It takes seconds to import.
 
-        side = SideTrace(call, context.snapshot, inputs, dynamic)
-        side.run(self._eager)
-        return side
+        return trace_symbolically(Subject(self._eager, call, context.snapshot, inputs), dynamic)
 
     def _is_worth_submitting(self, recording: Recording, context: Context) -> bool:
         """A call that initialises something is not: the next one is traced in its place."""

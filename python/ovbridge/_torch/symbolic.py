@@ -3,9 +3,11 @@
 import contextlib
 import json
 from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch.calls import Call, Tag, substituted
@@ -17,48 +19,128 @@ from ovbridge._torch.symbolic_tensors import size_oblivious
 from ovbridge._torch.tensors import describe, torch_c
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The call to be traced. `descriptions` are its inputs as `ovb_trace_begin` took them."""
+
+    function: Callable[..., Any]
+    call: Call
+    snapshot: Snapshot
+    descriptions: Sequence[Mapping[str, Any]]
+    tolerated: Container[str] = ()
+
+
+@dataclass(frozen=True)
+class _Varying:
+    """The sizes that share one symbol."""
+
+    spots: tuple[tuple[int, int], ...]  # Each an input and a dimension.
+    low: int
+    high: int
+    pinned_by: Mapping[str, str] | None = None
+
+
+def trace_symbolically(subject: Subject, dynamic: Sequence[Mapping[str, int]]) -> "SideTrace":
+    """Trace a call with the sizes symbolic that `ovb_trace_json` lists under "dynamic"."""
+    inputs = subject.call.inputs
+    sizes = [_Varying(((each["input"], each["dim"]),), each["low"], each["high"]) for each in dynamic]
+    side = SideTrace(subject, inputs, sizes)
+    # A second run knows from its start which sizes are equal or fixed. Its expressions are simpler, and code that takes
+    # no symbolic value gets a plain one.
+    if (learnt := side.learnt_sizes()) != sizes:
+        side, sizes = SideTrace(subject, inputs, learnt), learnt
+    if not side.recorder.problem:
+        _serve_size_one(subject, side, sizes)
+    return side
+
+
+def _serve_size_one(subject: Subject, side: "SideTrace", sizes: list[_Varying]) -> None:
+    """Drop a guard against a size of one if the code does the same there, as after `length > 1 and is_causal`."""
+    symbols = side.recorder.symbols
+    for index, varying in enumerate(sizes):
+        if varying.low > 1 or (symbol := symbols.barred_from_one(index)) is None:
+            continue
+        inputs = list(subject.call.inputs)
+        for position, dim in varying.spots:
+            inputs[position] = inputs[position].detach().narrow(dim, 0, 1).clone()
+        other = SideTrace(subject, inputs, [*sizes[:index], replace(varying, high=1), *sizes[index + 1 :]])
+        if not other.recorder.problem and side.behaviour({symbol: 1}) == other.behaviour({}):
+            symbols.admit_one(symbol, other.recorder.symbols)
+            return  # The other trace has not shown what happens where two sizes are one.
+
+
 class SideTrace:
-    """One side trace. `inputs` are as `ovb_trace_begin` took them, and `dynamic` is as `ovb_trace_json` gave it."""
+    """One run at symbolic sizes, recorded and then undone. A failure is left in its recorder."""
 
-    def __init__(
-        self,
-        call: Call,
-        snapshot: Snapshot,
-        inputs: Sequence[Mapping[str, Any]],
-        dynamic: Sequence[Mapping[str, int]],
-        tolerated: Container[str] = (),
-    ) -> None:
-        self._call = call
-        self.recorder = recorder = SymbolicRecorder(call.inputs, snapshot, tolerated)
-        self.recording = Recording(recorder, call)
-        shapes: list[list[Size]] = [list(tensor.shape) for tensor in call.inputs]
-        for each in dynamic:
-            shape = shapes[each["input"]]
-            shape[each["dim"]] = recorder.symbols.declare(int(shape[each["dim"]]), each["low"], each["high"])
-        self._fakes = [
-            recorder.fakes.wrap(tensor, shape).requires_grad_(tensor.requires_grad)
-            for tensor, shape in zip(call.inputs, shapes, strict=True)
-        ]
-        sized = [
-            {**each, "sizes": recorder.symbols.express_shape(shape)} for each, shape in zip(inputs, shapes, strict=True)
-        ]
+    def __init__(self, subject: Subject, inputs: Sequence[Tensor], sizes: Sequence[_Varying]) -> None:
+        self._sizes = sizes
+        self.recorder = SymbolicRecorder(inputs, subject.snapshot, subject.tolerated)
+        self.recording = Recording(self.recorder, subject.call)
+        self._run(subject, self._begin(subject, inputs))
+
+    def learnt_sizes(self) -> list[_Varying]:
+        """The varying sizes, with those joined that the run found to be equal, and those marked that it pinned."""
+        symbols = self.recorder.symbols
+        learnt: dict[int, _Varying] = {}
+        for index, each in enumerate(self._sizes):
+            first = next((other for other in learnt if symbols.are_equal(other, index)), index)
+            if known := learnt.get(first):
+                each = _Varying(known.spots + each.spots, max(known.low, each.low), min(known.high, each.high))
+            learnt[first] = replace(each, pinned_by=symbols.pinned_by(index))
+        return list(learnt.values())
+
+    def behaviour(self, values: Mapping[Any, int]) -> object:
+        """All that the model's code did, with numbers in place of some symbols."""
+        return self.recorder.script.at(values), self.recording.outcome, self._changed_paths()
+
+    def require_same_effects(self, eager: Recording) -> None:
+        """Abandon the trace unless, tensors aside, it did what the real call did. It may have printed a size, say."""
+        for path in self._changed_paths():
+            self._abandon("host state", f"at symbolic sizes the call changes {path}")
+        sizes = [traced_value(size) for size in self.recording.sizes]
+        if _with_sizes([*vars(self.recording.outcome).values()], sizes) != [*vars(eager.outcome).values()]:
+            self._abandon("return", "at symbolic sizes the call hands back something else")
+
+    def finish(self, extra: Mapping[str, Any] | None = None) -> Any:
+        """Close the trace, and return it for the core."""
+        symbols = self.recorder.symbols
+        sizes = [symbols.express(size) for size in self.recording.sizes]
+        self.recording.finish({"sizes": sizes, "guards": symbols.conditions(), **(extra or {})})
+        return self.recorder.handle
+
+    def _begin(self, subject: Subject, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Open the trace in the core, and return the fake inputs."""
+        symbols = self.recorder.symbols
+        shapes: list[list[Size]] = [list(tensor.shape) for tensor in inputs]
+        descriptions = [{**each, "sizes": [*shape]} for each, shape in zip(subject.descriptions, shapes, strict=True)]
+        for index, varying in enumerate(self._sizes):
+            position, dim = varying.spots[0]
+            size = symbols.declare(index, inputs[position].shape[dim], varying.low, varying.high)
+            for position, dim in varying.spots:
+                descriptions[position]["sizes"][dim] = symbols.express(size)
+                shapes[position][dim] = traced_value(size) if varying.pinned_by else size
+            if varying.pinned_by:
+                symbols.pin([size], varying.pinned_by)
         out = ffi.new("ovb_trace**")
-        document = json.dumps({"inputs": sized}).encode()
-        raise_if_set(lib.ovb_trace_begin_side(document, describe(call.inputs), len(call.inputs), out))
-        recorder.handle = ffi.gc(out[0], lib.ovb_trace_free)
+        document = json.dumps({"inputs": descriptions}).encode()
+        raise_if_set(lib.ovb_trace_begin_side(document, describe(inputs), len(inputs), out))
+        self.recorder.handle = ffi.gc(out[0], lib.ovb_trace_free)
+        pairs = zip(inputs, shapes, strict=True)
+        return [self.recorder.fakes.wrap(real, shape).requires_grad_(real.requires_grad) for real, shape in pairs]
 
-    def run(self, function: Callable[..., Any]) -> None:
-        """Record the call, and undo all that it did. A failure is left in the recorder."""
+    def _run(self, subject: Subject, fakes: Sequence[Tensor]) -> None:
         recorder, generator = self.recorder, torch.get_rng_state()
+        recorder.script.name_inputs(fakes)
         try:
             # Above autograd, composite ops would be taken apart before the recorder could choose how.
             with (
-                substituted(self._call.spec, self._call.variables, self._fakes) as self.recording.call,
+                substituted(subject.call.spec, subject.call.variables, fakes) as self.recording.call,
                 torch.set_grad_enabled(torch.is_grad_enabled()),
                 torch_c._AutoDispatchBelowAutograd(),
                 size_oblivious(True),
             ):
-                self.recording.run(function)
+                self.recording.run(subject.function)
+            recorder.script.add("return", (self.recording.outputs, self.recording.sizes))
         except Stopped:
             pass
         except Exception as error:
@@ -69,25 +151,13 @@ class SideTrace:
             recorder.snapshot.restore()
             torch.set_rng_state(generator)
 
-    def require_same_effects(self, eager: Recording) -> None:
-        """Abandon the trace unless, tensors aside, it did what the real call did. It may have printed a size, say."""
-        for change in self.recording.changes:
-            if type(change.new) is not bool:  # PyTorch sets flags of its own when it first meets a fake tensor.
-                self._abandon("host state", f"at symbolic sizes the call changes {change.slot.path}")
-        sizes = [traced_value(size) for size in self.recording.sizes]
-        if _with_sizes([*vars(self.recording.outcome).values()], sizes) != [*vars(eager.outcome).values()]:
-            self._abandon("return", "at symbolic sizes the call hands back something else")
+    def _changed_paths(self) -> list[str]:
+        # PyTorch sets flags of its own when a custom op first meets a fake tensor.
+        return [change.slot.path for change in self.recording.changes if type(change.new) is not bool]
 
     def _abandon(self, op: str, cause: str) -> None:
         with contextlib.suppress(Stopped):
             self.recorder.give_up(op, cause, "leave the sizes that it needs out of `dynamic`")
-
-    def finish(self, extra: Mapping[str, Any] | None = None) -> Any:
-        """Close the trace, and return it for the core."""
-        symbols = self.recorder.symbols
-        sizes = [symbols.express(size) for size in self.recording.sizes]
-        self.recording.finish({"sizes": sizes, "guards": symbols.conditions(), **(extra or {})})
-        return self.recorder.handle
 
 
 def _with_sizes(spec: Any, sizes: Sequence[int]) -> Any:

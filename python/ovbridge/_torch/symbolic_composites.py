@@ -3,6 +3,7 @@
 Each calls the ops that the kernel would call, or returns NotImplemented to leave the case to it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -44,7 +45,7 @@ def _attention(
 def _resize(op: Any, x: Tensor, sizes: Sequence[int] | None, *rest: Any) -> Any:
     *corners, scales = rest
     if sizes is None:
-        sizes = [torch.sym_int(size * scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
+        sizes = [math.trunc(size * scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
     return op(x, sizes, *corners, *(scales or ()))
 
 

@@ -23,7 +23,8 @@ from ovbridge._torch.origins import is_library_file
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.symbolic_composites import COMPOSITES
-from ovbridge._torch.symbolic_sizes import SYMBOLIC, Symbolic, Symbols, is_symbolic, traced_value
+from ovbridge._torch.symbolic_script import Script
+from ovbridge._torch.symbolic_sizes import SYMBOLIC, Place, Size, Symbols, is_symbolic, traced_value
 from ovbridge._torch.symbolic_tensors import Fakes, shadow, symbolic_numbers
 from ovbridge._torch.tensors import storage_id, tensors_in
 
@@ -39,10 +40,11 @@ class SymbolicRecorder(Recorder):
         super().__init__(None, inputs, snapshot, tolerated)
         self.symbols = Symbols(self._place)
         self.fakes = Fakes(self.symbols)
+        self.script = Script()
         self._running: list[str] = []  # The ops that have been entered, outermost first.
         # `contiguous` and `reshape` copy at most sizes, but not at all. By storage: its twin, and the deciding sizes.
-        self._twins: defaultdict[int, list[tuple[int, list[Symbolic]]]] = defaultdict(list)
-        self._outdated: defaultdict[int, list[Symbolic]] = defaultdict(list)  # Storages whose twin has been written.
+        self._twins: defaultdict[int, list[tuple[int, list[Size]]]] = defaultdict(list)
+        self._outdated: defaultdict[int, list[Size]] = defaultdict(list)  # Storages whose twin has been written.
 
     def shown(self, tensor: Tensor) -> Tensor:
         return shadow(tensor)  # type: ignore[no-any-return]
@@ -61,6 +63,10 @@ class SymbolicRecorder(Recorder):
         super().give_up(op, cause, remedy, **details)
         if self.problem:
             raise Stopped
+
+    def read(self, how: str, tensor: Tensor) -> None:
+        self.script.add(how, tensor)
+        super().read(how, tensor)
 
     def record_outputs(self, outputs: Sequence[Tensor]) -> None:
         self._note_reads([*outputs, *self.externals])
@@ -85,7 +91,7 @@ class SymbolicRecorder(Recorder):
 
         def visible(real: Tensor) -> Tensor:
             fake = next(fakes)
-            tensor = given.get(id(real), fake)
+            tensor: Tensor = given.get(id(real), fake)
             if not isinstance(tensor, FakeTensor):
                 self.symbols.pin(symbolic_numbers(fake))
             return tensor
@@ -104,10 +110,14 @@ class SymbolicRecorder(Recorder):
         try:
             with torch.no_grad():
                 if op.is_composite and not op.is_query and not is_whole_recurrent(op.name, args):
-                    return self._expand(op, args, kwargs)
-                return super()._dispatch(op, args, kwargs)
+                    result = self._expand(op, args, kwargs)
+                else:
+                    result = super()._dispatch(op, args, kwargs)
         finally:
             self._running.pop()
+        if not self._running:
+            self.script.add(op.overload, (args, kwargs), result)
+        return result
 
     def _expand(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run a composite op symbolically if any of its definitions can, and else at the traced sizes."""
@@ -165,7 +175,7 @@ class SymbolicRecorder(Recorder):
         for tensor in tensors if self._outdated else ():
             self.symbols.pin(self._outdated.pop(storage_id(shadow(tensor)), ()))
 
-    def _place(self) -> dict[str, str]:
+    def _place(self) -> Place:
         """The op that is running, or else the line of the model's code."""
         frame: FrameType | None = sys._getframe()
         while frame is not None and is_library_file(frame.f_code.co_filename):

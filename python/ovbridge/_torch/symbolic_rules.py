@@ -7,16 +7,15 @@ the real op has just accepted them.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ovbridge._torch.symbolic_sizes import Size, is_symbolic, traced_value
+from ovbridge._torch.symbolic_sizes import Size, is_symbolic, require, smaller, traced_value
 
 type Shapes = list[Sequence[Size]]
 
 
 def _convolution(*, input: Tensor, weight: Tensor, transposed: bool, groups: int, **window: Any) -> Shapes:
-    torch._check(input.shape[1] == (weight.shape[0] if transposed else weight.shape[1] * groups))
+    require(input.shape[1] == (weight.shape[0] if transposed else weight.shape[1] * groups))
     sizes = [input.shape[0], weight.shape[1] * groups if transposed else weight.shape[0]]
     for axis, (size, kernel) in enumerate(zip(input.shape[2:], weight.shape[2:], strict=True)):
         stride, padding, dilation = (_along(window[key], axis) for key in ("stride", "padding", "dilation"))
@@ -35,7 +34,7 @@ def _pooling(rank: int, results: int) -> Callable[..., Shapes]:
             stride, padding = _along(window["stride"] or kernel_size, axis), _along(window["padding"], axis)
             room = size + 2 * padding - _along(window.get("dilation", [1]), axis) * (_along(kernel_size, axis) - 1) - 1
             if ceil_mode:  # The last window must still start inside the input.
-                sizes.append(torch.sym_min((room + stride - 1) // stride, (size + padding - 1) // stride) + 1)
+                sizes.append(smaller((room + stride - 1) // stride, (size + padding - 1) // stride) + 1)
             else:
                 sizes.append(room // stride + 1)
         return [sizes] * results
@@ -50,7 +49,7 @@ def _resized(*, self: Tensor, output_size: Sequence[Size], **_: Any) -> Shapes:
 def _attention(*, query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None, **_: Any) -> Shapes:
     _require_equal(key.shape, value.shape)
     _require_equal(query.shape[::3], key.shape[::3])
-    torch._check(query.shape[1] % key.shape[1] == 0)
+    require(query.shape[1] % key.shape[1] == 0)
     if attn_mask is not None:
         _require_broadcast(attn_mask.shape, (*query.shape[:3], key.shape[2]))
     return [query.shape, query.shape[:3]]
@@ -58,14 +57,14 @@ def _attention(*, query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor |
 
 def _encoder_layer(*, src: Tensor, embed_dim: int, mask: Tensor | None, mask_type: int | None, **rest: Any) -> Shapes:
     batch, length, width = src.shape
-    torch._check(width == embed_dim)
+    require(width == embed_dim)
     _require_mask(mask, mask_type, (batch, rest["num_heads"], length, length))
     return [src.shape]
 
 
 def _multi_head_attention(*, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **rest: Any) -> Shapes:
     batch, length, width = query.shape
-    torch._check(width == rest["embed_dim"])
+    require(width == rest["embed_dim"])
     _require_equal(query.shape, key.shape)
     _require_equal(query.shape, value.shape)
     scores = (batch, rest["num_head"], length, length)
@@ -77,7 +76,7 @@ def _multi_head_attention(*, query: Tensor, key: Tensor, value: Tensor, mask: Te
 def _recurrent(*, input: Tensor, hx: Any, bidirectional: bool, batch_first: bool, **_: Any) -> Shapes:
     states = [hx] if isinstance(hx, Tensor) else hx
     for state in states:
-        torch._check(state.shape[1] == input.shape[0 if batch_first else 1])
+        require(state.shape[1] == input.shape[0 if batch_first else 1])
     return [(*input.shape[:2], states[0].shape[2] * (1 + bidirectional)), *(state.shape for state in states)]
 
 
@@ -92,7 +91,7 @@ def elementwise_write(*, self: Tensor, **operands: Any) -> Shapes:
 def _require_broadcast(sizes: Sequence[Size], targets: Sequence[Size]) -> None:
     for size, target in zip(reversed(sizes), reversed(targets), strict=False):
         if is_symbolic(size) or size != 1:
-            torch._check(size == (target if traced_value(size) == traced_value(target) else 1))
+            require(size == (target if traced_value(size) == traced_value(target) else 1))
 
 
 def _require_mask(mask: Tensor | None, kind: int | None, scores: Sequence[Size]) -> None:
@@ -102,7 +101,7 @@ def _require_mask(mask: Tensor | None, kind: int | None, scores: Sequence[Size])
 
 def _require_equal(sizes: Sequence[Size], others: Sequence[Size]) -> None:
     for size, other in zip(sizes, others, strict=True):
-        torch._check(size == other)
+        require(size == other)
 
 
 def _along(values: Sequence[int], axis: int) -> int:

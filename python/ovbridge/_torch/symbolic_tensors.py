@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ovbridge._torch.ops import Op
 from ovbridge._torch.symbolic_rules import SIZE_RULES, elementwise_write
-from ovbridge._torch.symbolic_sizes import Size, Symbolic, Symbols, is_symbolic, traced_value
+from ovbridge._torch.symbolic_sizes import Size, Symbols, is_symbolic, larger, require, smaller, traced_value
 from ovbridge._torch.tensors import tensors_in
 
 aten = torch.ops.aten
@@ -32,7 +32,7 @@ def shadow(value: Any) -> Any:
     return value.real_tensor if isinstance(value, FakeTensor) else traced_value(value)
 
 
-def symbolic_numbers(values: Any) -> list[Symbolic]:
+def symbolic_numbers(values: Any) -> list[Any]:
     """The symbolic numbers among nested arguments, and in the sizes of their tensors."""
     numbers = (n for leaf in tree_leaves(values) for n in (leaf.shape if isinstance(leaf, FakeTensor) else [leaf]))
     return [number for number in numbers if is_symbolic(number)]
@@ -59,7 +59,7 @@ class Fakes:
         if rule := SIZE_RULES.get(op.name, elementwise_write if writes_elementwise else None):
             fakes = [self.wrap(*pair) for pair in zip(reals, rule(**op.bind(args, kwargs)), strict=True)]
         else:
-            inferred = tensors_in(self.infer(op, args, kwargs))
+            inferred: list[Any] = tensors_in(self.infer(op, args, kwargs))
             fakes = [self._adopt(op, *pair) for pair in zip(inferred, reals, strict=True)]
         for fake, real in zip(fakes, reals, strict=True):
             if tuple(map(traced_value, fake.shape)) != real.shape:
@@ -112,20 +112,21 @@ def _slice(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Si
         return aten.slice.Tensor(x, dim, start, end, step)
     size = x.shape[dim]
 
-    def clamp(bound: Size) -> Any:
-        return torch.sym_max(bound + size, 0) if bound < 0 else torch.sym_min(bound, size)
+    def clamp(bound: Size) -> Size:
+        return larger(bound + size, 0) if bound < 0 else smaller(bound, size)
 
     first = clamp(start or 0)
     last = size if end is None or end == _NO_END else clamp(end)
-    sizes, strides = list(x.shape), list(x.stride())
-    sizes[dim] = (torch.sym_max(last - first, 0) + step - 1) // step
+    sizes: list[Size] = list(x.shape)
+    strides: list[Size] = list(x.stride())
+    sizes[dim] = (larger(last - first, 0) + step - 1) // step
     strides[dim] *= step
     return x.as_strided(sizes, strides)
 
 
 def _select(x: Tensor, dim: int, index: Size) -> Any:
     """Guards the bounds, which PyTorch's rule takes on trust."""
-    torch._check(index < x.shape[dim] if index >= 0 else -index <= x.shape[dim])
+    require(index < x.shape[dim] if index >= 0 else -index <= x.shape[dim])
     return aten.select.int(x, dim, index)
 
 
