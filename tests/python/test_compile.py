@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import gc
 import inspect
 import io
@@ -123,6 +124,12 @@ def test_a_method_can_be_decorated():
     for factor in (2, 2, 2, 2, 3):
         x = torch.randn(3)
         assert_agrees(Scaler(factor).apply(x), x * factor)
+
+
+def test_a_decorator_around_a_compiled_function_is_kept():
+    inner = ovbridge.compile(lambda x: x + 1)
+    outer = on_openvino(functools.wraps(inner)(lambda x: inner(x) * 2), fallback=False)
+    assert replay(warm_up(outer, torch.zeros(1)), torch.ones(1)).item() == 4
 
 
 def test_forward_can_be_replaced_by_its_compiled_form(net):

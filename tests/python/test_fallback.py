@@ -99,6 +99,12 @@ def test_an_error_that_the_model_catches():
         assert_agrees(fast(torch.eye(2) * sign), function(torch.eye(2) * sign))
 
 
+def test_a_trace_computes_singular_values_as_eager_does():
+    x = torch.tensor([[1.0, torch.inf], [0.0, 2.0]])
+    fast = on_openvino(lambda x: torch.linalg.matrix_norm(x, "nuc"))
+    assert_agrees([fast(x) for _ in range(3)], [torch.linalg.matrix_norm(x, "nuc")] * 3)
+
+
 def test_constants_that_only_the_host_understands():
     assert_replays_like_eager(lambda x: ((x + 1) * 2j).imag.clamp(-torch.inf, 9), lambda: (torch.randn(4),))
 

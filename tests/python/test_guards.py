@@ -234,6 +234,15 @@ def test_the_environment_and_thread_state_are_guarded(monkeypatch):
         assert_agrees(fast(x), function(x))
 
 
+def test_the_class_of_an_argument_is_guarded():
+    class Settings:
+        gain = 1
+
+    fast, x = warm_up(on_openvino(lambda x, settings: x * settings.gain), torch.ones(3), Settings()), torch.randn(3)
+    Settings.gain = 2
+    assert_agrees(fast(x, Settings()), x * 2)
+
+
 def test_a_module_that_the_code_imports_is_guarded(monkeypatch):
     monkeypatch.setitem(sys.modules, "late_settings", types.SimpleNamespace(gain=1))
 
@@ -284,6 +293,7 @@ def test_inference_mode(model):
 
 def test_cycles_depth_and_size_in_attributes_are_survived(model):
     model.options.owner, model.vocabulary, model.chain = model, dict.fromkeys(range(100_000)), None
+    model.samples = [{"features": numpy.ones(3)} for _ in range(5000)]
     for _ in range(3000):
         model.chain = [model.chain]
     x = torch.randn(3, 4)

@@ -80,6 +80,8 @@ READS = {
     "tensor of tensors": lambda x, n: T([x.sum(), x.max()]),
     "legacy tensor of tensors": lambda x, n: torch.Tensor([x.sum(), x.max()]),
     "index list of tensors": lambda x, n: x.view(1, 6)[:, [n[0], n[0] + 1]],
+    "copy by constructor": lambda x, n: torch.as_tensor(x, dtype=torch.float64) + torch.asarray(x, copy=True),
+    "size from a tensor": lambda x, n: x.repeat(n[0]).view(n[0], -1) + torch.arange(n[0])[:, None],
     "tensor_split": lambda x, n: [part * 2 for part in x.tensor_split(n)],
     "packed sequence": packed,
     "equal": lambda x, n: x * torch.equal(n, T([1])),
@@ -238,7 +240,7 @@ def test_a_global_hook_sees_every_module():
     fast = warm_up(on_openvino(model), torch.randn(3))
     with nn.modules.module.register_module_forward_hook(lambda module, args, output: seen.append(module)):
         fast(torch.randn(3))
-    assert seen == [*model, model]
+    assert seen == [*model, model] and "hook expects" in causes(fast)
 
 
 def test_another_mode_sees_every_op():

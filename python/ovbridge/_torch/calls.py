@@ -69,6 +69,7 @@ class _Flattener:
         self.tensors: list[Tensor] = []
         self.objects: list[object] = []
         self.held: list[object] = []
+        self.classes: set[type] = set()
         self.sizes: list[torch.SymInt] = []
         self.contents: list[tuple[int, Store, Contents]] = []
         self.specs: dict[int, Spec] = {}
@@ -111,6 +112,7 @@ class _Flattener:
             arguments = self._all([*layout_of(type(value)).base.__iter__(value)], depth)
         elif isinstance(value, collections.deque):
             arguments = (self.spec(value.maxlen),)
+        self.classes.add(type(value))
         index = len(self.objects)
         if stores:
             self.specs[id(value)] = (Tag.SEEN, index)
@@ -241,7 +243,7 @@ class Call:
         self.spec: Spec = (tuple(kwargs), specs)
         self.inputs = flat.tensors
         self.objects = flat.objects
-        self.held = flat.held
+        self.held = [*flat.held, *flat.classes]  # What the spec knows by identity alone.
 
     def check_inputs(self) -> None:
         """Raise Unreplayable unless the core can read every input."""

@@ -8,8 +8,8 @@ from torch.nn import Module
 
 from ovbridge._errors import InvalidArgumentError
 from ovbridge._options import to_json
-from ovbridge._torch.function import Function
-from ovbridge._torch.retreat import call_with_hooks
+from ovbridge._torch.function import OBSERVED, Function
+from ovbridge._torch.retreat import call_with_hooks, needs_its_own_call
 
 
 def compile(model: Callable[..., Any], /, **options: Any) -> Any:
@@ -27,12 +27,11 @@ def compile(model: Callable[..., Any], /, **options: Any) -> Any:
 
 
 def original(model: Any, purpose: str) -> Any:
-    """The module or function that `model` was compiled from, or `model` itself."""
+    """The module that `model` stands in for, or `model` itself."""
     if not callable(model) or isinstance(model, type):
         found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         raise InvalidArgumentError(f"Expected a torch.nn.Module or a function to {purpose}, but found {found}.")
-    function = model._ovbridge_function if isinstance(model, _StandIn) else getattr(model, "_ovbridge_function", None)
-    return function.target if isinstance(function, Function) else model
+    return model._ovbridge_function.target if isinstance(model, _StandIn) else model
 
 
 def _wrap(eager: Callable[..., Any], function: Function) -> Callable[..., Any]:
@@ -42,7 +41,7 @@ def _wrap(eager: Callable[..., Any], function: Function) -> Callable[..., Any]:
     def compiled(*args: Any, **kwargs: Any) -> Any:
         return call(args, kwargs)
 
-    vars(compiled).update(report=function.report, _ovbridge_function=function)
+    vars(compiled)["report"] = function.report
     return compiled
 
 
@@ -52,6 +51,7 @@ class _StandIn:
     __slots__ = ()
     _ovbridge_function: Function
     _ovbridge_options: dict[str, Any]
+    forward: Callable[..., Any]
 
     def __init_subclass__(cls) -> None:
         """Keep the model's class from registering the stand-in as a new subclass."""
@@ -64,7 +64,11 @@ class _StandIn:
         return functools.partial(compile, **self._ovbridge_options), (self._ovbridge_function.target,)
 
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
-        return call_with_hooks(self._ovbridge_function.target, self.forward, args, kwargs)  # type: ignore[attr-defined]
+        function = self._ovbridge_function
+        if needs_its_own_call(function.target):
+            function.fall_back(OBSERVED)
+            return Module._call_impl(function.target, *args, **kwargs)  # type: ignore[no-untyped-call]
+        return call_with_hooks(function.target, self.forward, args, kwargs)
 
 
 def _stand_in(model: Module, function: Function, options: dict[str, Any]) -> Module:

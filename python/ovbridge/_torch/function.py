@@ -35,8 +35,8 @@ MAX_SHORTCUTS = 64
 
 type Shortcut = tuple[Guard, KeysView[int], Callable[[Sequence[Tensor]], Any]]
 
-_OBSERVED = Fallback(
-    "call", "", "a mode, a transform or a global hook expects to see each op", "call the model outside of it"
+OBSERVED = Fallback(
+    "call", "", "a mode, a transform or a hook expects to see each op or module", "call the model outside of it"
 )
 _TRAINING = Fallback(
     "autograd", "", "the model is in training mode, with gradients on", "call eval(), or use torch.no_grad()"
@@ -49,7 +49,9 @@ def _signature(values: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[obje
     for value in values:
         if type(value) is not Tensor or not value.is_cpu or value.is_nested or value.layout is not torch.strided:
             return None
-        signature += value.dtype, value.shape, value.stride(), value.requires_grad, value.is_neg(), not value.__dict__
+        if value.__dict__ or value.has_names():
+            return None
+        signature += value.dtype, value.shape, value.stride(), value.requires_grad, value.is_neg()
     return tuple(signature) if len(values) < 2 or len(set(map(id, values))) == len(values) else None
 
 
@@ -90,7 +92,7 @@ class Function:
         if is_dynamo_compiling() or is_tracing():
             return self._eager(*args, **kwargs)
         if is_observed():
-            self._fall_back(_OBSERVED)
+            self.fall_back(OBSERVED)
             return self._eager(*args, **kwargs)
         if self._shortcuts:
             values = (*args, *kwargs.values()) if kwargs else args
@@ -115,7 +117,7 @@ class Function:
 
     def _serve(self, call: Call, context: Context) -> Any:
         if context.trains:
-            self._fall_back(_TRAINING)
+            self.fall_back(_TRAINING)
             return call.run(self._eager)
         inputs, decision, attempt = describe(call.inputs), ffi.new("ovb_decision*"), 0
         while True:
@@ -131,7 +133,7 @@ class Function:
                 self._drop(context, False)
                 continue
             if obstacle := ticket.gradient_obstacle(plan):
-                self._fall_back(Fallback("autograd", "", f"gradients are on, and {obstacle}", "use torch.no_grad()"))
+                self.fall_back(Fallback("autograd", "", f"gradients are on, and {obstacle}", "use torch.no_grad()"))
                 break
             if replayed := ticket.replay(plan, call, self._eager):
                 if attempt == 0:
@@ -204,7 +206,7 @@ class Function:
         self._lasting_problem = problem
         self._contexts.clear()
         self._adopt(context.snapshot.modules)
-        self._fall_back(problem)
+        self.fall_back(problem)
 
     def _submit(self, recording: Recording, side: "SideTrace | None", context: Context, generator: Tensor) -> None:
         recorder = recording.recorder
@@ -250,13 +252,13 @@ class Function:
         if state["warning"]:
             warnings.warn(state["warning"], skip_file_prefixes=LIBRARY_FOLDERS, stacklevel=2)
 
-    def _fall_back(self, problem: Fallback) -> None:
+    def fall_back(self, problem: Fallback) -> None:
         raise_if_set(lib.ovb_function_fall_back(self._handle, problem_json(problem)))
         self._poll()
 
     def _retreat(self, args: Sequence[Any], kwargs: Mapping[str, Any], problem: Fallback | None = None) -> Any:
         if problem:
-            self._fall_back(problem)
+            self.fall_back(problem)
         is_module = isinstance(self.target, Module)
         if len(self._modules) <= is_module and not (is_module and self.target._modules):
             return self._eager(*args, **kwargs)

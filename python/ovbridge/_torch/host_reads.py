@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ovbridge._torch.ops import is_whole_recurrent
+from ovbridge._torch.ops import skips_autograd
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.tensors import tensors_in, torch_c
 
@@ -78,8 +78,8 @@ class HostReads:
             self.asked_about_gradients[id(args[0])] = args[0]
         for tensor in self._read_by(name, args, kwargs):
             recorder.read(name, tensor)
-        if is_whole_recurrent(f"aten::{name}", args):
-            with torch_c._AutoDispatchBelowAutograd():  # Where composites arrive whole.
+        if skips_autograd(name, args, kwargs):
+            with torch_c._AutoDispatchBelowAutograd():
                 return function(*args, **kwargs)
         ops_before = recorder.op_count
         result = function(*args, **kwargs)

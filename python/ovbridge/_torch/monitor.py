@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 import sys
 import threading
 import types
@@ -23,7 +24,7 @@ _events = sys.monitoring.events
 _DISABLE = sys.monitoring.DISABLE
 _FREE_TOOLS = (4, 3)  # The others are reserved for debuggers, coverage tools and profilers.
 
-# Library code whose results and effects lie wholly in its arguments, apart from what the patterns below name.
+# Library code whose results and effects lie wholly in its arguments, apart from what _IMPURE matches.
 _PURE_PACKAGES = frozenset(
     """
     abc bisect builtins cmath collections collections_abc contextlib contextvars copy copyreg dataclasses decimal
@@ -32,16 +33,14 @@ _PURE_PACKAGES = frozenset(
     """.split()  # noqa: SIM905
 )
 _PURE_FUNCTIONS = frozenset({"os.getenv", "sys._getframe", "sys.exc_info", "sys.intern", "importlib.import_module"})
-_IMPURE_PREFIXES = (
-    *("builtins.print", "builtins.input", "builtins.breakpoint", "numpy.random", "numpy.load", "numpy.save"),
-    *("numpy.fromfile", "numpy.ctypeslib", "torch.random.", "torch.serialization.", "torch._C.Generator"),
-    *(
-        "torch.jit.Script",
-        "torch._C.Script",
-        "torch.jit._async.",
-        "torch.set_num_",
-    ),
-    *("torch._dynamo.eval_frame.", "torch._higher_order_ops.", "torch.utils.tensorboard", "torch.utils.data."),
+_IMPURE = re.compile(
+    r"""
+      builtins\.(print|input|breakpoint|globals)$
+    | numpy\.(random|load|save|fromfile|ctypeslib)
+    | torch\.(random\.|serialization\.|set_num_|_C\.Generator|utils\.(data|tensorboard)\.)
+    | torch\.(jit\.Script|_C\.Script|jit\._async\.|_dynamo\.eval_frame\.|_higher_order_ops\.)
+    """,
+    re.VERBOSE,
 )
 
 _HOOKED_CALL = next(
@@ -90,7 +89,7 @@ def _qualified_name(callee: Any) -> str | None:
 def _is_pure(name: str) -> bool:
     if name in _PURE_FUNCTIONS:
         return True
-    return name.partition(".")[0].lstrip("_") in _PURE_PACKAGES and not name.startswith(_IMPURE_PREFIXES)
+    return name.partition(".")[0].lstrip("_") in _PURE_PACKAGES and not _IMPURE.match(name)
 
 
 def _watching() -> Recorder | None:

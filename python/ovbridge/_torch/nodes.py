@@ -57,6 +57,12 @@ class Node:
     def unchanged(self) -> bool:
         return type(self.owner) is self.cls and same_contents(self.contents, self.read())
 
+    def cost(self) -> int:
+        """Roughly how many words could be read in the time that it takes to check this node."""
+        if self.store is stores.ELEMENTS and isinstance(self.owner, list):
+            return 2 + len(self.contents)
+        return 3 if self.store.backing(self.owner) is not None else 100 + 10 * len(self.contents)
+
     def words(self) -> guard.Words | None:
         if self.variables:
             return None

@@ -29,7 +29,10 @@ _CHECKS = frozenset({"aten::_local_scalar_dense", "aten::equal", "aten::is_nonze
 _QUERIES = frozenset(
     {"aten::is_same_size", "aten::is_pinned", "aten::_fused_sdp_choice", "aten::dense_dim", "aten::sparse_dim"}
 )
+# Taken apart, these would be a dozen ops for each step of time.
 _RECURRENT = frozenset({"aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu"})
+# Under a dispatch mode these would compute the vectors too, and fail on values that eager accepts.
+_SPECTRA = frozenset({"aten::linalg_svdvals", "aten::linalg_eigvals", "aten::linalg_eigvalsh"})
 # Their schemas do not say that they write the running statistics in training mode.
 _BATCH_NORMS = frozenset({"aten::native_batch_norm", "aten::batch_norm_update_stats"})
 
@@ -87,13 +90,23 @@ class Op:
 op_of = lru_cache(maxsize=4096)(Op)
 
 
-def is_whole_recurrent(name: str, args: Sequence[Any]) -> bool:
-    """Whether a call is of a recurrent layer that is best recorded as one op, and not unrolled as a composite."""
-    if name not in _RECURRENT or len(args) != 9 or not isinstance(args[3], bool):
-        return False
-    has_dropout = args[5] and args[6]
-    needs_autograd = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_in(args))
-    return not has_dropout and not needs_autograd and not torch.is_autocast_enabled("cpu")
+def is_recorded_whole(name: str, args: Sequence[Any]) -> bool:
+    """Whether a call of a composite op is best recorded as one op, and not taken apart."""
+    if name in _RECURRENT:
+        is_plain = len(args) == 9 and isinstance(args[3], bool) and not (args[5] and args[6])  # Unpacked, no dropout.
+        return is_plain and not torch.is_autocast_enabled("cpu") and not _needs_autograd(args)
+    return name in _SPECTRA and not _needs_autograd(args)
+
+
+def skips_autograd(function_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether to run a function of PyTorch below autograd, where the ops that are recorded whole arrive whole."""
+    if function_name.startswith("linalg_") or function_name in ("norm", "nuclear_norm"):
+        return not _needs_autograd([*args, *kwargs.values()])
+    return is_recorded_whole(f"aten::{function_name}", args)
+
+
+def _needs_autograd(args: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_in(args))
 
 
 def find_overload(name: str, overload_name: str) -> Any:

@@ -14,7 +14,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ovbridge._errors import Error
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._report import Fallback
-from ovbridge._torch.ops import Op, encode_constant, is_whole_recurrent, op_of
+from ovbridge._torch.ops import Op, encode_constant, is_recorded_whole, op_of
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.tensors import copy_of_storage, describe, oddity, storage_id, tensors_in, torch_c, view_like
 
@@ -160,7 +160,7 @@ class Recorder:
         if not self._admit(op.name, tensors):
             self._keep_written(op, arguments)
             return self.run(op, args, kwargs)
-        if op.is_composite and not is_whole_recurrent(op.name, args):
+        if op.is_composite and not is_recorded_whole(op.name, args):
             with self.recording():
                 return op.run_composite(args, kwargs)
         if op.returns_host_values:

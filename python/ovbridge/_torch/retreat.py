@@ -10,8 +10,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch.nn import Module
-from torch.nn.modules import module as module_internals
+from torch.nn.modules.module import (
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+    _global_forward_hooks,
+    _global_forward_pre_hooks,
+)
 
 from ovbridge._torch.locks import fork_safe_lock
 
@@ -36,10 +42,17 @@ class _WithForward:
         return value
 
 
+def needs_its_own_call(module: Module) -> bool:
+    """Whether there are hooks that `call_with_hooks` cannot run."""
+    if _global_forward_hooks or _global_forward_pre_hooks:
+        return True
+    return torch.is_grad_enabled() and bool(
+        module._backward_hooks or module._backward_pre_hooks or _global_backward_hooks or _global_backward_pre_hooks
+    )
+
+
 def call_with_hooks(module: Module, forward: Forward, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a module with `forward` in place of its own."""
-    if module._backward_hooks or module._backward_pre_hooks or module_internals._has_any_global_hook():  # type: ignore[no-untyped-call]
-        return _call_impl(module, *args, **kwargs)
     if module._forward_hooks or module._forward_pre_hooks:
         return _call_impl(_WithForward(module, forward), *args, **kwargs)
     return forward(*args, **kwargs)
@@ -47,7 +60,7 @@ def call_with_hooks(module: Module, forward: Forward, args: Sequence[Any], kwarg
 
 def _diverted_call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
     find = _finders.get(thread := threading.get_ident())
-    if find is None or (forward := find(module)) is None:
+    if find is None or needs_its_own_call(module) or (forward := find(module)) is None:
         return _call_impl(module, *args, **kwargs)
     _finders[thread] = None
     try:

@@ -11,7 +11,7 @@ import os
 import sys
 import types
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -27,7 +27,9 @@ from ovbridge._torch.origins import is_library_class, is_library_file, is_librar
 from ovbridge._torch.stores import MISSING, Contents, Nature, Slot, Store, layout_of
 from ovbridge._torch.tensors import oddity, placement, storage_id
 
-MAX_NODES = 200_000
+# What one attribute may cost on each call, in machine words. An object that has to be asked costs about 100.
+MAX_COST = 30_000
+MAX_OBJECTS = 1_000_000
 
 _HOOKS = frozenset({"_forward_hooks", "_forward_pre_hooks"})
 # The attributes of a module that no forward call reads.
@@ -71,6 +73,8 @@ class Snapshot:
         for variable in variables:
             self._variables.setdefault((id(variable.owner), variable.store), []).append(variable.key)
         self._unwatched: dict[str, Place] = {}  # What is too large or too opaque to compare, by name.
+        self._skipped: set[int] = set()  # The ids of those.
+        self._costs: Counter[tuple[str, str]] = Counter()  # By module and name.
         self._functions: dict[types.CodeType, list[types.FunctionType]] = {}  # Those whose code has not run yet.
         self._namespaces: dict[int, Node] = {}
         self._python_modules: list[types.ModuleType] = []
@@ -155,13 +159,25 @@ class Snapshot:
         while self._queue:
             value, place = self._queue.popleft()
             nature = layout_of(type(value)).nature
-            if nature is Nature.EXACT or nature is Nature.INEXACT or id(value) in self.objects:
+            if nature is Nature.EXACT or nature is Nature.INEXACT:
                 continue
-            self.objects[id(value)] = value
-            if len(self.objects) > MAX_NODES or stores.is_too_large(value):
-                self._unwatched[place.name] = place
-            else:
-                self._visit(value, place)
+            if id(value) in self._skipped:
+                self._skip(value, place)
+            elif id(value) not in self.objects:
+                self.objects[id(value)] = value
+                if self._is_affordable(value, place):
+                    self._visit(value, place)
+                else:
+                    self._skip(value, place)
+
+    def _is_affordable(self, value: object, place: Place) -> bool:
+        if len(self.objects) > MAX_OBJECTS or stores.is_too_large(value):
+            return False
+        return isinstance(value, (Module, type)) or not place.name or self._costs[place[1:]] < MAX_COST
+
+    def _skip(self, value: object, place: Place) -> None:
+        self._skipped.add(id(value))
+        self._unwatched[place.name] = place
 
     def _follow(self, values: Iterable[object], place: Place) -> None:
         self._queue.extend([(value, place) for value in values])
@@ -211,7 +227,7 @@ class Snapshot:
         if issubclass(cls, (tuple, frozenset)):
             self._follow(layout.base.__iter__(value), place)
         elif layout.nature is Nature.OTHER and _hides_state(layout.base):
-            self._unwatched[place.name] = place
+            self._skip(value, place)
         self._queue.append((cls, place))
 
     def _visit_tensor(self, tensor: Tensor, place: Place) -> None:
@@ -249,6 +265,7 @@ class Snapshot:
     def _add_store(self, owner: object, store: Store, place: Place, skipped: Container[object] = ()) -> None:
         node = Node(owner, store, place)
         self._add_node(node)
+        self._costs[place[1:]] += node.cost()
         named = store is stores.ATTRIBUTES or store is stores.CLASS_ATTRIBUTES
         for key, value in node.contents.items():
             if type(key) is not str and type(key) is not int:

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from ovbridge._torch.ops import Op, is_whole_recurrent
+from ovbridge._torch.ops import Op, is_recorded_whole
 from ovbridge._torch.origins import is_library_file
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.snapshot import Snapshot
@@ -109,7 +109,7 @@ class SymbolicRecorder(Recorder):
         self._running.append(op.name)
         try:
             with torch.no_grad():
-                if op.is_composite and not op.is_query and not is_whole_recurrent(op.name, args):
+                if op.is_composite and not op.is_query and not is_recorded_whole(op.name, args):
                     result = self._expand(op, args, kwargs)
                 else:
                     result = super()._dispatch(op, args, kwargs)
