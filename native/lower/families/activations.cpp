@@ -11,7 +11,12 @@ namespace {
 Range gated_range(const Value& x) { return {-1, std::max(1.0, x.range().high)}; }
 
 Value silu(const Value& x) { return x.finite() ? unary_layer("Swish", 4, x, gated_range(x)) : x * sigmoid(x); }
-Value mish(const Value& x) { return x.finite() ? unary_layer("Mish", 4, x, gated_range(x)) : x * tanh(softplus(x)); }
+
+// The layer loses digits far below zero, which shows only where there are no larger values beside them.
+Value mish(const Value& x) {
+  return x.rank() > 1 && x.finite() ? unary_layer("Mish", 4, x, gated_range(x)) : x * tanh(softplus(x));
+}
+
 Value hardsigmoid(const Value& x) { return keeping_nan(x, unary_layer("HSigmoid", 5, x, {0, 1})); }
 Value hardswish(const Value& x) {
   return x.finite() ? unary_layer("HSwish", 4, x, gated_range(x)) : x * hardsigmoid(x);
@@ -91,11 +96,18 @@ Value safe_softmax(const Value& x, int64_t dim) {
   return where(all(equal(x, -kInfinity), {dim}, true), 0, softmax(x, dim));
 }
 
+Lowered softmax_backward(const Call& call) {
+  const Value gradient = call.tensor("grad_output");
+  const Value output = call.tensor("output");
+  return output * (gradient - sum(gradient * output, {call.integer("dim")}, true));
+}
+
 const Family kActivations = {
     {"aten::_log_softmax", along_dim(log_softmax)},
     {"aten::_prelu_kernel", binary(prelu, "self", "weight")},
     {"aten::_safe_softmax", along_dim(safe_softmax)},
     {"aten::_softmax", along_dim(softmax)},
+    {"aten::_softmax_backward_data", softmax_backward},
     {"aten::celu", celu},
     {"aten::elu", scaled_elu},
     {"aten::gelu", gaussian_elu},

@@ -47,6 +47,25 @@ Value digamma(const Value& x) {
   return where(x < 0, where(equal(angle, 0), kNaN, positive - pi * cos(angle) / sin(angle)), positive);
 }
 
+// The regularised incomplete gamma function: its series below the peak, and Legendre's continued fraction above.
+Lowering incomplete_gamma(bool upper) {
+  return [=](const Call& call) -> Lowered {
+    const Value a = operand(call, "self");
+    const Value x = operand(call, "other");
+    call.builder().require((a < 0) | (x < 0) | ((a > 0) & (a <= 16) & (x < kTameFloats)),
+                           "it is lowered for a in (0, 16] and finite x only");
+    Value series = 1 + x / (a + 32);
+    for (int k = 31; k > 0; --k) series = 1 + x / (a + k) * series;
+    Value fraction = x;
+    for (int k = 20; k > 0; --k) fraction = x + (k - a) / (1 + k / fraction);
+    const Value weight = exp(a * log(x) - x - lgamma(a));
+    const Value below = x < a + 1;
+    const Value part = weight * where(below, series / a, 1 / fraction);
+    const Value result = upper ? where(below, 1 - part, part) : where(below, part, 1 - part);
+    return where((a < 0) | (x < 0), kNaN, result);
+  };
+}
+
 // The sum of (q + k)^-s over k >= 0, by the Euler-Maclaurin formula. Needs s > 1 and q > 0.
 Value hurwitz_sum(const Value& s, const Value& q) {
   constexpr int kShift = 8;
@@ -54,14 +73,16 @@ Value hurwitz_sum(const Value& s, const Value& q) {
   const Value r = 1 / square(z);
   const Value bernoulli = s / z * (1. / 12 - (s + 1) * (s + 2) * r * (1. / 720 - (s + 3) * (s + 4) * r * (1. / 30240)));
   Value total = power(z, 1 - s) / (s - 1) + power(z, -s) * (0.5 + bernoulli);
-  for (int i = kShift - 1; i >= 0; --i) total = total + power(q + i, -s);
+  for (int i = kShift - 1; i >= 0; --i) total = power(q + i, -s) + total;
   return total;
 }
 
 Value zeta(const Value& s, const Value& q) {
-  s.builder().require((s <= 1) | ((s < 1e6) & (q > 0) & (q < kInfinity)),
-                      "zeta is lowered for a positive, finite q only");
-  return where(s < 1, kNaN, where(equal(s, 1), kInfinity, hurwitz_sum(s, q)));
+  const Value pole = (q <= 0) & equal(q, floor(q));
+  const Value undefined = (q <= 0) & not_equal(s, floor(s));
+  s.builder().require((s <= 1) | ((s < 1e6) & (pole | undefined | ((q > 0) & (q < kInfinity)))),
+                      "it is lowered for a positive, finite q only");
+  return where(s < 1, kNaN, where(equal(s, 1) | pole, kInfinity, where(undefined, kNaN, hurwitz_sum(s, q))));
 }
 
 Lowered polygamma(const Call& call) {
@@ -83,8 +104,13 @@ Lowered polygamma(const Call& call) {
 }
 
 const Family kGammaFunctions = {
-    {"aten::digamma", unary(digamma)}, {"aten::lgamma", unary(lgamma)},      {"aten::mvlgamma", mvlgamma},
-    {"aten::polygamma", polygamma},    {"aten::special_zeta", binary(zeta)},
+    {"aten::digamma", unary(digamma)},
+    {"aten::igamma", incomplete_gamma(false)},
+    {"aten::igammac", incomplete_gamma(true)},
+    {"aten::lgamma", unary(lgamma)},
+    {"aten::mvlgamma", mvlgamma},
+    {"aten::polygamma", polygamma},
+    {"aten::special_zeta", binary(zeta)},
 };
 
 }  // namespace

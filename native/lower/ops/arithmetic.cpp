@@ -87,9 +87,11 @@ Value operator-(const Value& x) { return is_float(x.dtype()) ? x * -1 : 0 - x; }
 Value square(const Value& x) { return x * x; }
 
 Value abs(const Value& x) {
-  if (is_float(x.dtype())) return unary_layer("Abs", 1, x, absolute(x.range()));
-  if (x.range().low >= 0) return x;
-  return exact_integer(abs(cast(x, DType::f32)), absolute(x.range()), x.dtype());
+  const Range range = absolute(x.range());
+  if (!is_float(x.dtype())) return x.range().low >= 0 ? x : exact_integer(abs(cast(x, DType::f32)), range, x.dtype());
+  // OpenVINO takes the Abs of a vector for shape arithmetic: it may drop it, or push it into a Concat that others read.
+  if (x.rank() == 1) return squeeze(abs(unsqueeze(x, 0)), 0);
+  return unary_layer("Abs", 1, x, range);
 }
 
 Value minimum(const Operand& a, const Operand& b) {

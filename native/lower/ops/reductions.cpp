@@ -146,6 +146,7 @@ Value any(const Value& x, const Ints& dims, bool keep) {
 Value softmax(const Value& x, int64_t dim) { return softmax_layer("SoftMax", 8, x, dim, {0, 1}); }
 
 Value log_softmax(const Value& x, int64_t dim) {
+  if (is_empty(x, {dim})) return x;
   const Range range = x.range().tame() ? Range{-std::max(1.0, x.range().magnitude()), 0} : Range{};
   if (x.finite()) return softmax_layer("LogSoftmax", 5, x, dim, range);
   const Value shifted = x - amax(x, {dim}, true);

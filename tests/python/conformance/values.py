@@ -75,4 +75,4 @@ def extremes(name, tensors, every_integer):
 
 
 def zeros(tensors):
-    return [copy(tensor, torch.zeros_like if position == 0 else None) for position, tensor in enumerate(tensors)]
+    return [copy(t, torch.zeros_like if i == 0 or t.is_floating_point() else None) for i, t in enumerate(tensors)]
