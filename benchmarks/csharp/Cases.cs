@@ -1,0 +1,95 @@
+using System.Diagnostics;
+using OvBridge;
+using static TorchSharp.torch;
+using Model = TorchSharp.torch.nn.Module<TorchSharp.torch.Tensor, TorchSharp.torch.Tensor>;
+
+namespace Benchmarks;
+
+internal sealed record Job(string[] Cases, string? Peer, string Openvino, Dictionary<string, long[][][]> Sentences);
+
+/// <summary>The twin of Row in table.py.</summary>
+internal sealed record Row(
+    string Case, string Language, double Eager, double Ovbridge, double? Peer, double Error, long Compiles, bool OnOpenvino);
+
+/// <summary>The C# cases. Each calls OvBridge as a user would, with default options.</summary>
+internal static class Cases
+{
+    private const int MaxWarmUpCalls = 10;
+
+    public static IEnumerable<Row> Measure(string name, Job job) => name switch
+    {
+        "start-up" => [StartUp()],
+        "sentences" => Varying(job.Sentences),
+        "mlp" => [Steady(name, Models.Mlp(), () => randn(1, 64), null)],
+        _ => [Steady(name, Models.Cnn(name), Models.Image, job.Peer)],
+    };
+
+    private static Row Steady(string name, Model model, Func<Tensor> sample, string? peerFolder)
+    {
+        using var fast = model.Compile();
+        Tensor[] x = [sample()];
+        WarmUp(fast, fast.Report, x);
+        using Peer? peer = peerFolder is null ? null : new Peer(Path.Combine(peerFolder, $"{name}.xml"), x[0].bytes);
+        Times times = Timing.Compare(() => Serve(model, x), () => Serve(fast, x), peer is null ? null : peer.Infer);
+        return Checked(name, times, model, fast, fast.Report, [sample()]);
+    }
+
+    /// <summary>From an eager ResNet-50 to the first compiled result. As the first case, it loads OpenVINO too.</summary>
+    private static Row StartUp()
+    {
+        Model model = Models.Cnn("resnet50");
+        Tensor[] x = [Models.Image()];
+        double eager = Timing.Median(Timing.Block(() => Serve(model, x), 1));
+        var clock = Stopwatch.StartNew();
+        using var fast = model.Compile();
+        WarmUp(fast, fast.Report, x);
+        return Checked("start-up", new Times(eager, clock.Elapsed.TotalSeconds), model, fast, fast.Report, [Models.Image()]);
+    }
+
+    /// <summary>One compiled encoder on batches of every size and length. A call is a pass over all the sentences.</summary>
+    private static IEnumerable<Row> Varying(Dictionary<string, long[][][]> sentences)
+    {
+        var model = new Encoder();
+        using var fast = model.Compile(new() { Dynamic = [new(0, 0, 1, 8), new(0, 1, 1, 128)] });
+        foreach ((string kind, long[][][] batches) in sentences)
+        {
+            Tensor[] samples = Array.ConvertAll(batches, rows => stack(rows.Select(row => tensor(row))));
+            Times times = Timing.Compare(() => Serve(model, samples), () => Serve(fast, samples), rounds: 2);
+            yield return Checked($"sentences, {kind}", times, model, fast, fast.Report, samples);
+        }
+    }
+
+    private static void Serve(Model model, Tensor[] samples)
+    {
+        foreach (Tensor x in samples)
+        {
+            using var scope = NewDisposeScope();
+            model.call(x);
+        }
+    }
+
+    /// <summary>Calls until a compiled plan has served a call.</summary>
+    private static void WarmUp(Model fast, Func<Report> report, Tensor[] x)
+    {
+        for (int call = 0; call < MaxWarmUpCalls && report().Replays == 0; call++)
+        {
+            Serve(fast, x);
+        }
+    }
+
+    /// <summary>Checks the outputs, and notes where they were computed.</summary>
+    private static Row Checked(string name, Times times, Model model, Model fast, Func<Report> report, Tensor[] samples)
+    {
+        long replays = report().Replays;
+        double error = 0;
+        foreach (Tensor x in samples)
+        {
+            using var scope = NewDisposeScope();
+            Tensor expected = model.call(x);
+            error = Math.Max(error, ((fast.call(x) - expected).abs().max() / expected.abs().max()).item<float>());
+        }
+        Report after = report();
+        bool onOpenvino = after.Replays - replays == samples.Length && after.FellBack.Count == 0;
+        return new Row(name, "C#", times.Eager, times.Ovbridge, times.Peer, error, after.Compiles, onOpenvino);
+    }
+}
