@@ -1,4 +1,5 @@
 // Finding where values belong in a sorted sequence, and where a tensor is not zero.
+#include <algorithm>
 #include <bit>
 
 #include "lower/call.h"
@@ -17,7 +18,8 @@ Value search(const Value& sequence, const Value& values, bool right) {
   if (has_no_elements(values) || length == 0) return start;
   Value end = expand(builder.size(length), values.shape());
 
-  const auto steps = static_cast<int>(std::bit_width(static_cast<uint64_t>(length.hint())));
+  const auto longest = static_cast<int64_t>(std::min(length.range().high, kExactIntegers));
+  const auto steps = static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max(longest, length.hint()))));
   builder.holds(lt(length, int64_t{1} << steps));
   for (int step = 0; step < steps; ++step) {
     const Value middle = floor_divide(start + end, 2.0);

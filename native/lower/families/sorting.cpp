@@ -14,8 +14,8 @@ namespace {
 
 // The plugin's stable sort compares every pair, and past this length it loses badly to eager's.
 constexpr int64_t kLongestStableSort = 2048;
-// std::sort, on which eager's mode rests, is an insertion sort up to this length, and so keeps ties in order.
-constexpr int64_t kLongestStableMode = 16;
+// Eager's sort and mode rest on std::sort, an insertion sort up to this length, which keeps ties in order.
+constexpr int64_t kLongestInsertionSort = 16;
 
 enum class Ties : uint8_t { any_order, keep_order };
 
@@ -93,7 +93,9 @@ Size with_runner_up(const Call& call, const Size& count, const Size& length) {
 Lowered sort(const Call& call) {
   const Value x = call.tensor("self");
   const int64_t dim = call.integer("dim");
-  const Ranking ranking(x, dim, x.size(dim), call.flag("descending"), ties_for(call));
+  const bool stable = call.flag("stable") || x.size(dim).range().high <= kLongestInsertionSort;
+  const Ranking ranking(x, dim, x.size(dim), call.flag("descending"), stable ? ties_for(call) : Ties::any_order);
+  if (!stable && call.used(1)) ranking.require_no_ties(0);
   return ranking.results(call, ranking.order);
 }
 
@@ -157,8 +159,8 @@ Lowered mode(const Call& call) {
   if (!x.finite()) builder.require(!is_nan(x), "PyTorch's mode has no order for NaN");
   const Ranking ranking(x, axis, length, false, ties_for(call));
   if (has_no_elements(x) || length == 1) return ranking.results(call, ranking.indices(0, 1));
-  if (call.used(1) && !builder.holds(le(length, kLongestStableMode)))
-    throw Declined(text("among more than ", kLongestStableMode, " elements, PyTorch's index cannot be reproduced"));
+  if (call.used(1) && !builder.holds(le(length, kLongestInsertionSort)))
+    throw Declined(text("among more than ", kLongestInsertionSort, " elements, PyTorch's index cannot be reproduced"));
 
   const Value first = full(builder, DType::boolean, spliced(x.shape(), axis, 1, {1}), 0);
   const Value run = running_total(concat({first, ranking.changes(0)}, axis), axis, length - 1);
