@@ -225,6 +225,15 @@ Value slice(const Value& x, int64_t dim, const Size& start, const Size& stop, in
 
 Value select(const Value& x, int64_t dim, const Size& index) {
   if (x.size(dim) == 1) return squeeze(x, dim);
+  // OpenVINO looks through a 1-d Concat too, and fails if it finds one of several outputs there.
+  if (x.rank() == 1 && x.layer().type == "Concat" && is_static(x.shape()) && index.is_static()) {
+    int64_t rest = index.value();
+    for (size_t part = 0;; ++part) {
+      const Value piece = x.input(part);
+      if (rest < piece.size(0).value()) return select(piece, 0, rest);
+      rest -= piece.size(0).value();
+    }
+  }
   return take(x, dim, x.builder().size(from_nearer_end(index, x.size(dim))));
 }
 
