@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "trace/discarded.h"
 #include "trace/recorder.h"
 #include "trace/signature.h"
 #include "trace/view_steps.h"
@@ -156,6 +157,7 @@ Trace Recorder::finish(Ending ending, std::span<const Tensor> externals) {
   if (writes_to_shared_memory(trace_)) {
     abandon({.cause = "the call writes to memory that two storages share", .remedy = "pass a clone of one of them"});
   }
+  mask_discarded_casts(trace_);
   return std::move(trace_);
 }
 

@@ -272,3 +272,12 @@ def test_gradients_through_a_dynamic_plan():
         x = torch.randn(5, 3)
         found, expected = (torch.autograd.grad(y.sum(), model[0].weight) for y in (replay(fast, x), model(x)))
     assert_agrees(found, expected)
+
+
+def test_a_cast_whose_infinities_are_discarded():
+    def buckets(x):
+        distance = torch.arange(x.shape[0])
+        far = torch.minimum(4 + (torch.log(distance / 4.3) * 2).long(), torch.full_like(distance, 7))
+        return x + torch.where(distance < 4, distance, far)[:, None]
+
+    assert_one_plan_serves(buckets, BATCH, (6, 2), (1, 2), (64, 2))

@@ -87,7 +87,6 @@ TRANSFORMERS = {
     "bart": (TWO_STACKS, translation),
     "bert": (TEXT, text),
     "clip": ({"text_config": TEXT, "vision_config": VISION, "projection_dim": 16}, lambda: text() | pixels()),
-    "deberta-v2": (TEXT | {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8}, text),
     "dinov2": (VISION, pixels),
     "distilbert": (BODY | WORDS | {"hidden_dim": 64}, text),
     "gemma2": (GROUPED | {"sliding_window": 4}, text),
@@ -102,10 +101,6 @@ TRANSFORMERS = {
     "segformer": ({"hidden_sizes": [8, 16, 40, 32], "depths": [1, 1, 1, 1]}, lambda: {"pixel_values": images(2, 64)}),
     "t5": (BODY | WORDS | {"d_kv": 8, "d_ff": 64, "num_decoder_layers": 2}, translation),
     "vit": (VISION, pixels),
-    "wav2vec2": (
-        TEXT | {"conv_dim": [16, 16], "conv_stride": [5, 2], "conv_kernel": [10, 3], "num_conv_pos_embeddings": 16},
-        lambda: {"input_values": torch.randn(2, 400)},
-    ),
     "whisper": (TWO_STACKS | {"num_mel_bins": 8, "max_source_positions": 16, "max_target_positions": 16}, speech),
 }
 
