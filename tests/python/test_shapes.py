@@ -1,6 +1,7 @@
 """Sizes that vary: one plan serves them where that is right, and never where it is not."""
 
 import collections
+import copy
 
 import pytest
 import torch
@@ -32,8 +33,8 @@ def assert_like_eager(function, dynamic, *shapes):
     for shape in shapes:
         for _ in range(3):
             x = torch.randn(shape)
-            copy = x.clone()
-            assert_agrees((fast(x), x), (function(copy), copy))
+            twin = x.clone()
+            assert_agrees((fast(x), x), (function(twin), twin))
     assert fast.report().replays >= len(shapes)
     return fast
 
@@ -277,7 +278,27 @@ def test_gradients_through_a_dynamic_plan():
 def test_a_cast_whose_infinities_are_discarded():
     def buckets(x):
         distance = torch.arange(x.shape[0])
+        is_near = distance < 4
         far = torch.minimum(4 + (torch.log(distance / 4.3) * 2).long(), torch.full_like(distance, 7))
-        return x + torch.where(distance < 4, distance, far)[:, None]
+        return x + torch.where(is_near, distance, far)[:, None]
 
     assert_one_plan_serves(buckets, BATCH, (6, 2), (1, 2), (64, 2))
+
+
+class Window:
+    def __init__(self):
+        self.rows, self.count = torch.randn(3, 2), 3
+
+
+def test_an_attribute_that_counts_rows_varies_with_them():
+    def append(window, x):
+        window.rows = torch.cat([window.rows, x])[-12:]
+        window.count += x.shape[0]
+        return window.rows.sum(0) / window.count
+
+    fast, window = on_openvino(append), Window()
+    twin = copy.deepcopy(window)
+    for _ in range(14):
+        x = torch.randn(1, 2)
+        assert_agrees((fast(window, x), vars(window)), (append(twin, x), vars(twin)))
+    assert fast.report().replays >= 6

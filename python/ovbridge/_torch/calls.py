@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ovbridge._torch.problems import Unreplayable
 from ovbridge._torch.stores import (
+    ATTRIBUTES,
     BYTES,
     MAX_ITEMS,
     MISSING,
@@ -39,6 +40,7 @@ class Tag(enum.IntEnum):
     HELD = enum.auto()  # Held
     TENSOR = enum.auto()  # index
     SIZE = enum.auto()  # index
+    SIZE_OF = enum.auto()  # index of a tensor, dimension
     SEEN = enum.auto()  # index of an earlier RECORD
     SLICE = enum.auto()  # start, stop, step
     RECORD = enum.auto()  # class, constructor arguments, (store, keys, values) for each store
@@ -143,6 +145,27 @@ class _Flattener:
         return Tag.HELD, Held(value, token)
 
 
+class _ArgumentFlattener(_Flattener):
+    """An attribute that counts what its object's tensors hold, as a cache's length does, is described by their size.
+
+    Calls then keep their spec while the tensors grow.
+    """
+
+    def part(self, store: Store, contents: Contents, depth: int = 0) -> Spec:
+        _, keys, values = part = super().part(store, contents, depth)
+        counts = store is ATTRIBUTES and [i for i, value in enumerate(contents.values()) if type(value) is int]
+        if not counts:
+            return part
+        sizes: dict[int, Spec] = {}
+        for index in (spec[1] for spec in values if spec[0] is Tag.TENSOR and not self.tensors[spec[1]].is_nested):
+            shape = self.tensors[index].shape
+            # Most often the length is the last size but one. Trying it first keeps chance matches from changing a spec.
+            for dim in sorted(range(len(shape)), key=lambda dim: dim != len(shape) - 2):
+                if type(shape[dim]) is int and shape[dim] > 1:
+                    sizes.setdefault(shape[dim], (Tag.SIZE_OF, index, dim))
+        return store, keys, tuple([sizes.get(spec[2], spec) if i in counts else spec for i, spec in enumerate(values)])
+
+
 class _ResultFlattener(_Flattener):
     """Goes on numbering where a call's arguments left off. What existed before the call is kept, not rebuilt."""
 
@@ -182,6 +205,8 @@ class _Builder:
                 return self._objects[spec[1]]
             case Tag.SIZE:
                 return self._sizes[spec[1]]
+            case Tag.SIZE_OF:
+                return self._tensors[spec[1]].shape[spec[2]]
         return slice(*map(self.build, spec[1:]))
 
     def _record(self, cls: type, arguments: tuple[Spec, ...], parts: tuple[Spec, ...]) -> object:
@@ -238,7 +263,7 @@ class Call:
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], variables: Sequence[Slot] = ()) -> None:
         self.args, self.kwargs, self.variables = args, kwargs, variables
         self._values = [variable.get() for variable in variables]
-        self._flat = flat = _Flattener()
+        self._flat = flat = _ArgumentFlattener()
         specs = tuple([flat.spec(value) for value in (*args, *kwargs.values(), *self._values)])
         self.spec: Spec = (tuple(kwargs), specs)
         self.inputs = flat.tensors

@@ -128,7 +128,10 @@ def _started(recorder: Recorder, code: types.CodeType, frame: types.FrameType) -
     elif code is _ENVIRONMENT_READ:
         recorder.snapshot.add_environment()
     elif code is _LOG:
-        recorder.give_up("logging", "the model's code writes to a log", "log outside the compiled call", may_pass=True)
+        if not frame.f_locals["self"].name.startswith("torch."):
+            recorder.give_up(
+                "logging", "the model's code writes to a log", "log outside the compiled call", may_pass=True
+            )
     elif code.co_name == "<module>" and code.co_filename == frame.f_globals.get("__file__"):
         recorder.give_up("import", "the model's code imports a module anew", "import it beforehand", may_pass=True)
     else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,12 +12,17 @@ from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch.calls import Call, Tag, substituted
+from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.recording import Recording
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.symbolic_recorder import Stopped, SymbolicRecorder
 from ovbridge._torch.symbolic_sizes import Size, traced_value
 from ovbridge._torch.symbolic_tensors import size_oblivious
 from ovbridge._torch.tensors import describe, torch_c
+
+# These log the errors that the recorder recovers from.
+for _name in ("fx.experimental.symbolic_shapes", "fx.experimental.sym_node", "_subclasses.fake_tensor"):
+    logging.getLogger(f"torch.{_name}").addFilter(lambda record: not is_tracing())
 
 
 @dataclass(frozen=True)

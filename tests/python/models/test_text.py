@@ -137,6 +137,17 @@ def test_generate_with_left_padding_and_beams(name):
     assert fast.report().compiles <= 3, fast.report()
 
 
+def test_generate_with_a_cache_that_counts_its_tokens():
+    """The cache of a sliding window keeps a plain integer, which outgrows its tensors once the window is full."""
+    config = transformers.MistralConfig(
+        **SMALL, **SPECIAL_TOKENS, intermediate_size=64, num_key_value_heads=2, sliding_window=24
+    )
+    model = randomise(transformers.AutoModelForCausalLM.from_config(config))
+    fast, prompt = on_openvino(model), torch.randint(1, 99, (1, 9))
+    assert torch.equal(*(each.generate(prompt, max_new_tokens=18) for each in (fast, model)))
+    assert fast.report().replays >= 10, fast.report()
+
+
 def test_a_pipeline_generates_with_a_compiled_model():
     model = decoder("gpt2")
     fast = on_openvino(model)
