@@ -142,6 +142,7 @@ def rotate(x):
     masked_scatter=lambda x: x.masked_scatter(x > 0, x * 2),
     pad=lambda x: F.pad(F.pad(x, (0, 0, 2, -1), value=3), (0, 0, 1, 2), "reflect"),
     repeat=lambda x: x.repeat(2, 1, x.size(1)),
+    repeat_channel=lambda x: x.mT[:, None].repeat(2, 2, 1, 2),
     rotate=rotate,
     searchsorted=lambda x: torch.searchsorted(x[0, :, 0].sort().values, x[1]),
     slices=lambda x: x[:, 1:] - x[:, :-1] + x[:, -1:] + x[:, :500][:, :1],

@@ -39,10 +39,14 @@ Lowered repeat(const Call& call) {
   if (element_count(call.shape()) == 0) return full(builder, call.dtype(), call.shape(), 0);
   const Value self = call.tensor("self");
   const Shape repeats = call.sizes("repeats");
-  const Value x = reshape(self, spliced(self.shape(), 0, 0, Shape(repeats.size() - self.rank(), 1)));
-  for (int64_t axis = 0; axis < x.rank(); ++axis)
-    if (x.size(axis) != 1 && repeats[axis] != 1)
-      return builder.emit("Tile", 1, {x, builder.sizes(repeats)}, {}, {x.dtype(), call.shape(), x.range()});
+  Value x = reshape(self, spliced(self.shape(), 0, 0, Shape(repeats.size() - self.rank(), 1)));
+  // One axis at a time: when sizes vary, the plugin's Tile over several may mix up its layouts.
+  for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
+    if (x.size(axis) == 1 || repeats[axis] == 1) continue;
+    const Value along = builder.sizes(spliced(Shape(repeats.size(), 1), axis, 1, {repeats[axis]}));
+    x = builder.emit("Tile", 1, {x, along}, {},
+                     {x.dtype(), spliced(x.shape(), axis, 1, {call.shape()[axis]}), x.range()});
+  }
   return expand(x, call.shape());
 }
 
