@@ -89,10 +89,11 @@ class Function:
         return self.call(args, kwargs)
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if is_dynamo_compiling() or is_tracing():
+        if is_dynamo_compiling():
             return self._eager(*args, **kwargs)
         if is_observed():
-            self.fall_back(OBSERVED)
+            if not is_tracing():  # Else the outer trace takes this call in.
+                self.fall_back(OBSERVED)
             return self._eager(*args, **kwargs)
         if self._shortcuts:
             values = (*args, *kwargs.values()) if kwargs else args
@@ -104,6 +105,8 @@ class Function:
         return self._select(args, kwargs)
 
     def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if is_tracing():  # A custom op has made this call, and traces do not nest.
+            return self._eager(*args, **kwargs)
         if self._lasting_problem:
             return self._retreat(args, kwargs, self._lasting_problem)
         try:
