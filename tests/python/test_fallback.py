@@ -105,6 +105,11 @@ def test_a_trace_computes_singular_values_as_eager_does():
     assert_agrees([fast(x) for _ in range(3)], [torch.linalg.matrix_norm(x, "nuc")] * 3)
 
 
+@pytest.mark.parametrize("transform", [torch.fft.ifft, torch.fft.ihfft, lambda x: torch.fft.hfft(torch.fft.rfft(x))])
+def test_transforms_that_conjugate_lazily(transform):
+    assert_replays_like_eager(lambda x: (transform(x) + 0j).real, lambda: (torch.randn(8),))
+
+
 def test_constants_that_only_the_host_understands():
     assert_replays_like_eager(lambda x: ((x + 1) * 2j).imag.clamp(-torch.inf, 9), lambda: (torch.randn(4),))
 

@@ -62,6 +62,15 @@ def test_what_changes_before_the_backward_pass_does_not_matter(model):
     assert model[1].training and model[1].num_batches_tracked == 0
 
 
+def test_a_layer_that_is_frozen_before_the_backward_pass_gets_no_gradient(model):
+    fast, x = warm_up(on_openvino(model), sample()), sample()
+    (expected,) = gradients(model(x), model[0].weight)
+    output = replay(fast, x)
+    model[3].requires_grad_(False)
+    output.square().sum().backward()
+    assert_agrees((model[0].weight.grad, model[3].weight.grad), (expected, None))
+
+
 def test_a_weight_that_is_overwritten_before_the_backward_pass_is_an_error(model):
     output = replay(warm_up(on_openvino(model), sample()), sample())
     model[3].weight.detach().mul_(2)

@@ -37,7 +37,8 @@ class Replay(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         if all(gradient is None for gradient in gradients):
             return (None,) * len(ctx.needs_input_grad)
-        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        saved = ctx.saved_tensors
+        needed = [tensor.requires_grad and need for tensor, need in zip(saved, ctx.needs_input_grad[3:], strict=True)]
         # An input may itself depend on the weights. That share of their gradients is not this node's to give.
         higher_order, is_open = torch.is_grad_enabled(), [False]
         with torch.enable_grad():
@@ -45,7 +46,10 @@ class Replay(torch.autograd.Function):
                 _Gate.apply(tensor, is_open) if higher_order else tensor.detach().requires_grad_(need)  # type: ignore[no-untyped-call]
                 for tensor, need in zip(saved[: ctx.input_count], needed, strict=False)
             ]
-            pairs = [pair for pair in zip(ctx.recompute(inputs), gradients, strict=True) if pair[1] is not None]
+            results = zip(ctx.recompute(inputs), gradients, strict=True)
+        pairs = [(output, seed) for output, seed in results if seed is not None and output.requires_grad]
+        if not pairs:  # The weights have been frozen since the call.
+            return (None,) * len(ctx.needs_input_grad)
         sources = [tensor for tensor, need in zip([*inputs, *saved[ctx.input_count :]], needed, strict=True) if need]
         outputs, seeds = zip(*pairs, strict=True)
         found = iter(torch.autograd.grad(outputs, sources, seeds, create_graph=higher_order, allow_unused=True))

@@ -82,7 +82,11 @@ class HostReads:
             with torch_c._AutoDispatchBelowAutograd():
                 return function(*args, **kwargs)
         ops_before = recorder.op_count
-        result = function(*args, **kwargs)
+        recorder.in_fft = name.startswith("fft_")
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            recorder.in_fft = False
         if name in _CONVERSIONS and recorder.op_count == ops_before:
             recorder.read(name, args[0])
         return result

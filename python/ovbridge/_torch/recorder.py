@@ -47,6 +47,7 @@ class Recorder:
         self.tolerated = tolerated  # The `op` of each problem that does not count as one.
         self.may_pass = False  # Whether the problem may be one of the first call only.
         self.busy = False  # Whether the code that runs now is ours or an op's, and not the model's.
+        self.in_fft = False  # There a lazy conjugate is of a temporary, or is only read, so a copy does as well.
         self.op_count = 0
         self._needs = ffi.new("ovb_needs*")
         self._storages: dict[int, StorageWeakRef] = {}
@@ -150,6 +151,9 @@ class Recorder:
                 return op.run_composite(args, kwargs)
         if self._decomposing and (op in self._decomposing or op.is_custom or op.is_random or op.returns_host_values):
             raise _NotDecomposable
+        if self.in_fft and op.name == "aten::_conj":
+            with self.recording():
+                return torch.ops.aten._conj_physical.default(*args)
         arguments = op.bind(args, kwargs)
         tensors: list[Tensor] = []
         encoded = {name: self._encode(value, tensors) for name, value in arguments.items()}
