@@ -132,6 +132,22 @@ def test_a_decorator_around_a_compiled_function_is_kept():
     assert replay(warm_up(outer, torch.zeros(1)), torch.ones(1)).item() == 4
 
 
+def test_a_module_without_forward_is_compiled_by_its_call():
+    class Called(nn.Module):
+        def __call__(self, x):
+            return x.sin()
+
+    assert_replays_like_eager(Called(), lambda: (torch.randn(3),), fallback=False)
+
+
+def test_names_may_hold_any_text():
+    name = 'é<&"\udc80'
+    layers = nn.ModuleDict({name: nn.Tanh()})
+    assert_replays_like_eager(
+        lambda d: {name: layers[name](d[name])}, lambda: ({name: torch.randn(3)},), fallback=False
+    )
+
+
 def test_forward_can_be_replaced_by_its_compiled_form(net):
     x = image()
     expected = net(x)

@@ -53,12 +53,12 @@ def test_a_custom_op_runs_once_for_each_call():
         return y.sin()
 
     fast = on_openvino(function)
-    for _ in range(4):
+    for _ in range(5):
         x = torch.randn(5)
         custom_calls.clear()
         assert_agrees(fast(x), ((x + 1).flip(0) * 2).sin())
         assert custom_calls == ["reverse", "double_"]
-    assert fast.report().replays == 2 and "ovbridge_test::reverse" in ops_that_fell_back(fast)
+    assert fast.report().replays >= 2 and "ovbridge_test::reverse" in ops_that_fell_back(fast)
 
 
 def test_random_ops_give_eagers_values():

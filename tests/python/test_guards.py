@@ -2,6 +2,7 @@
 
 import contextvars
 import ctypes
+import functools
 import os
 import sys
 import threading
@@ -241,6 +242,32 @@ def test_the_class_of_an_argument_is_guarded():
     fast, x = warm_up(on_openvino(lambda x, settings: x * settings.gain), torch.ones(3), Settings()), torch.randn(3)
     Settings.gain = 2
     assert_agrees(fast(x, Settings()), x * 2)
+
+
+@pytest.mark.parametrize("size", [8, None])
+def test_cached_results_are_guarded(size):
+    start = [0]
+
+    @functools.lru_cache(size)
+    def lookup(length):
+        return types.SimpleNamespace(gain=1, positions=torch.arange(length) + start[0])
+
+    def function(x):
+        return (x + lookup(len(x)).positions) * lookup(len(x)).gain
+
+    def refill():
+        start[0] = 5
+        lookup.cache_clear()
+
+    fast, x = on_openvino(function, fallback=False), torch.randn(3)
+    for change in (lambda: setattr(lookup(3), "gain", 2), lambda: lookup(3).positions.neg_(), refill):
+        before = replay(warm_up(fast, x), x)
+        lookup(7)
+        replay(fast, x)
+        change()
+        after = fast(x)
+        assert_differ(before, after)
+        assert_agrees(after, function(x))
 
 
 def test_a_module_that_the_code_imports_is_guarded(monkeypatch):

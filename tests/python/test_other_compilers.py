@@ -14,6 +14,10 @@ def model():
     return randomise(nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.GELU()))
 
 
+def swish(x):
+    return x * x.sigmoid()
+
+
 def sample():
     return (torch.randn(2, 4),)
 
@@ -24,8 +28,9 @@ def sample():
         torch.fx.symbolic_trace,
         lambda model: torch.export.export(model, sample()).module(),
         lambda model: lambda x: checkpoint(model, x, use_reentrant=False),
+        lambda model: (lambda scripted: lambda x: scripted(model(x)))(torch.jit.script(swish)),
     ],
-    ids=["fx", "export", "checkpoint"],
+    ids=["fx", "export", "checkpoint", "scripted function"],
 )
 def test_a_rewritten_model_runs_on_openvino(model, rewrite):
     assert_replays_like_eager(rewrite(model), sample, fallback=False)

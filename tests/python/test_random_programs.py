@@ -7,7 +7,6 @@ import os
 import random
 
 import pytest
-import torch
 from random_programs import DECLINED, Program, make_calls, make_source
 from support import on_openvino
 

@@ -12,7 +12,6 @@ import numpy
 import torch
 from torch import Tensor
 
-from ovbridge._torch.problems import Unreplayable
 from ovbridge._torch.stores import (
     ATTRIBUTES,
     BYTES,
@@ -33,6 +32,14 @@ MAX_DEPTH = 64
 
 # A tag, followed by what the comment on each tag says.
 type Spec = tuple[Any, ...]
+
+
+class Unreplayable(Exception):
+    """A value that a replay could not recognise or rebuild."""
+
+    def __init__(self, found: str) -> None:
+        super().__init__(found)
+        self.found = found
 
 
 class Tag(enum.IntEnum):

@@ -74,11 +74,17 @@ class _StandIn:
 def _stand_in(model: Module, function: Function, options: dict[str, Any]) -> Module:
     """An instance of a new subclass that shares the model's `__dict__`, and keeps what is its own in slots."""
     cls = type(model)
-    own = {"forward": _wrap(model.forward, function), "_ovbridge_function": function, "_ovbridge_options": options}
+    own = {
+        "forward": _wrap(model.forward if function.by_forward else model, function),
+        "_ovbridge_function": function,
+        "_ovbridge_options": options,
+    }
     if not hasattr(model, "report"):
         own["report"] = function.report
     namespace = {"__slots__": tuple(own), "_ovbridge_stand_in": True, "__qualname__": cls.__qualname__}
     namespace |= {"__module__": cls.__module__, "__doc__": cls.__doc__}
+    if not function.by_forward:
+        namespace["__call__"] = lambda self, /, *args, **kwargs: self.forward(*args, **kwargs)
     stand_in: Module = object.__new__(type.__new__(type(cls), cls.__name__, (_StandIn, cls), namespace))
     for name, value in {**own, "__dict__": vars(model)}.items():
         object.__setattr__(stand_in, name, value)

@@ -10,11 +10,10 @@ from typing import Any
 from torch import Tensor
 
 from ovbridge._report import Fallback
-from ovbridge._torch.calls import Call, Spec
+from ovbridge._torch.calls import Call, Spec, Unreplayable
 from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import Modes
 from ovbridge._torch.nodes import Change
-from ovbridge._torch.problems import Unreplayable
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.stores import Slot
 from ovbridge._torch.weights import Weight

@@ -15,9 +15,8 @@ from ovbridge._errors import InvalidArgumentError
 from ovbridge._native import encode_path, ffi, lib, raise_if_set
 from ovbridge._options import to_json
 from ovbridge._torch import tracer
-from ovbridge._torch.calls import Call, substituted
+from ovbridge._torch.calls import Call, Unreplayable, substituted
 from ovbridge._torch.compile import original
-from ovbridge._torch.problems import Unreplayable
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording
 from ovbridge._torch.snapshot import Snapshot

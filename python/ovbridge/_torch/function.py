@@ -14,24 +14,26 @@ from ovbridge._errors import InternalError
 from ovbridge._native import ffi, lib, raise_if_set, take_json
 from ovbridge._report import Fallback, Report
 from ovbridge._torch import tracer
-from ovbridge._torch.calls import Call
+from ovbridge._torch.calls import Call, Unreplayable
 from ovbridge._torch.contexts import Context, Contexts
+from ovbridge._torch.documents import to_document
 from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import Modes, current_modes, is_observed
 from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.origins import LIBRARY_FOLDERS
-from ovbridge._torch.plans import Plan, direct_call
-from ovbridge._torch.problems import Unreplayable, problem_json
+from ovbridge._torch.plans import FAILED, Plan, direct_call
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording, prepare_weights
 from ovbridge._torch.retreat import Forward, diverting
-from ovbridge._torch.tensors import describe
+from ovbridge._torch.tensors import describe, torch_c
 from ovbridge._torch.tickets import Ticket
 
 if TYPE_CHECKING:
     from ovbridge._torch.symbolic import SideTrace
 
 MAX_SHORTCUTS = 64
+
+_dynamo_callback = torch_c._dynamo.eval_frame.get_eval_frame_callback
 
 type Shortcut = tuple[Guard, KeysView[int], Callable[[Sequence[Tensor]], Any]]
 
@@ -60,6 +62,8 @@ class Function:
 
     def __init__(self, target: Any, options: bytes, path: str = "", parent: "Function | None" = None) -> None:
         self.target = target
+        # A module without a forward is compiled by its own `__call__`.
+        self.by_forward = isinstance(target, Module) and getattr(target.forward, "__func__", None) is not Module.forward
         self._path = path
         out = ffi.new("ovb_function**")
         above = parent._handle if parent else ffi.NULL
@@ -77,7 +81,7 @@ class Function:
 
     @property
     def _eager(self) -> Callable[..., Any]:
-        return self.target.forward if isinstance(self.target, Module) else self.target
+        return self.target.forward if self.by_forward else self.target  # type: ignore[no-any-return]
 
     def report(self) -> Report:
         """What ran on OpenVINO, and what stayed in PyTorch and why."""
@@ -89,7 +93,7 @@ class Function:
         return self.call(args, kwargs)
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if is_dynamo_compiling():
+        if is_dynamo_compiling() or _dynamo_callback():
             return self._eager(*args, **kwargs)
         if is_observed():
             if not is_tracing():  # Else the outer trace takes this call in.
@@ -99,7 +103,7 @@ class Function:
             values = (*args, *kwargs.values()) if kwargs else args
             if shortcut := self._shortcuts.get(signature := _signature(values, kwargs)):
                 guard, state, run = shortcut
-                if guard.holds() and state.isdisjoint(map(id, values)) and (result := run(values)) is not None:
+                if guard.holds() and state.isdisjoint(map(id, values)) and (result := run(values)) is not FAILED:
                     return result
                 self._shortcuts.pop(signature, None)
         return self._select(args, kwargs)
@@ -203,6 +207,8 @@ class Function:
         if recorder.problem and recorder.may_pass and recorder.problem not in self._forgiven:
             self._forgiven.add(recorder.problem)
             return False
+        if not recorder.problem:
+            self._forgiven.clear()
         return not recording.changes and not context.trains
 
     def _retreat_for_good(self, problem: Fallback, context: Context) -> None:
@@ -256,7 +262,7 @@ class Function:
             warnings.warn(state["warning"], skip_file_prefixes=LIBRARY_FOLDERS, stacklevel=2)
 
     def fall_back(self, problem: Fallback) -> None:
-        raise_if_set(lib.ovb_function_fall_back(self._handle, problem_json(problem)))
+        raise_if_set(lib.ovb_function_fall_back(self._handle, to_document(problem._asdict())))
         self._poll()
 
     def _retreat(self, args: Sequence[Any], kwargs: Mapping[str, Any], problem: Fallback | None = None) -> Any:

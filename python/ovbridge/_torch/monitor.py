@@ -32,7 +32,7 @@ _PURE_PACKAGES = frozenset(
     string struct textwrap torch types typing typing_extensions unicodedata warnings weakref weakrefset
     """.split()  # noqa: SIM905
 )
-_PURE_FUNCTIONS = frozenset({"os.getenv", "sys._getframe", "sys.exc_info", "sys.intern", "importlib.import_module"})
+_PURE_FUNCTIONS = frozenset({"os.getenv", "sys._getframe", "sys.exc_info", "sys.intern"})
 _IMPURE = re.compile(
     r"""
       builtins\.(print|input|breakpoint|globals)$
@@ -41,6 +41,10 @@ _IMPURE = re.compile(
     | torch\.(jit\.Script|_C\.Script|jit\._async\.|_dynamo\.eval_frame\.|_higher_order_ops\.)
     """,
     re.VERBOSE,
+)
+# What TorchScript can do without the dispatcher.
+_UNSEEN_IN_SCRIPTS = re.compile(
+    r"prim::(tolist|Print|PythonOp|fork|Call\w+)|aten::(format|str|manual_seed|tensor_split|\w*packed\w*|lstm|gru|rnn_)"
 )
 
 _HOOKED_CALL = next(
@@ -63,8 +67,6 @@ _tool = -1
 
 def _qualified_name(callee: Any) -> str | None:
     """The name of a library or native callable. None for the model's own Python code, which is watched as it runs."""
-    while isinstance(callee, (functools.partial, types.MethodType)):
-        callee = callee.func if isinstance(callee, functools.partial) else callee.__func__
     if isinstance(callee, types.FunctionType):
         library = is_library_file(callee.__code__.co_filename)
         return f"{callee.__globals__.get('__name__')}.{callee.__code__.co_qualname}" if library else None
@@ -150,8 +152,14 @@ def _on_call(code: types.CodeType, offset: int, callee: object, receiver: object
     return None
 
 
-def _called(recorder: Recorder, callee: object) -> None:
-    if (name := _qualified_name(callee)) and not _is_pure(name):
+def _called(recorder: Recorder, callee: Any) -> None:
+    while isinstance(callee, (functools.partial, types.MethodType)):
+        callee = callee.func if isinstance(callee, functools.partial) else callee.__func__
+    if isinstance(callee, functools._lru_cache_wrapper):
+        recorder.snapshot.add_cache(callee)
+    elif isinstance(callee, torch.jit.ScriptFunction) and not _UNSEEN_IN_SCRIPTS.search(str(callee.inlined_graph)):
+        return
+    elif (name := _qualified_name(callee)) and not _is_pure(name):
         name = name.removeprefix("builtins.")
         cause = f"the model's code calls {name}, whose effects and results a replay cannot repeat"
         recorder.give_up(name, cause, "call it outside the compiled call, and pass in its result", may_pass=True)

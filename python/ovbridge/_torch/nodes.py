@@ -1,5 +1,7 @@
 """The parts of a snapshot, each of which watches one object."""
 
+import gc
+import operator
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -100,6 +102,37 @@ class Node:
                 self.store.put(self.owner, key, value)
         if not self.store.keyed:
             self.store.fill(self.owner, contents)
+
+
+class CacheNode:
+    """Watches that a `functools.lru_cache` keeps the entries that it had. It may gain others."""
+
+    def __init__(self, cache: object) -> None:
+        self._cache = cache
+        self._table = self._parts()[1]
+        self._entries: Contents = {}
+
+    def _parts(self) -> tuple[list[object], Contents]:
+        """Only the garbage collector's view of a cache shows what it holds: any list of links, and then its table."""
+        parts = gc.get_referents(self._cache)
+        end = max(i for i, part in enumerate(parts) if type(part) is dict and part is not vars(self._cache))
+        return parts[:end], parts[end]
+
+    def read(self) -> list[object]:
+        """Watch the present entries too, and return all that they hold."""
+        self._entries = self._entries | self._table
+        return [*self._parts()[0], *self._entries.values()]
+
+    def unchanged(self) -> bool:
+        return all(map(operator.is_, map(self._table.get, self._entries), self._entries.values()))
+
+    def words(self) -> guard.Words | None:
+        return guard.dict_words(self._table)
+
+    def changes(self) -> Iterator[Change]:
+        if not self.unchanged():
+            name = f"the cache of {getattr(self._cache, '__name__', 'a function')}"
+            yield Change(Slot(self._cache, stores.ATTRIBUTES, MISSING, name, ""), self._cache, self._cache, False)
 
 
 class TensorNode:

@@ -15,6 +15,7 @@ from ovbridge._torch.tensors import DTYPES, address, describe, tensors_in, torch
 
 type CustomResults = Mapping[int, tuple[list[Tensor], list[Tensor]]]
 
+FAILED = object()
 _ADDRESSES = ffi.typeof("void*[]")
 
 
@@ -105,7 +106,7 @@ class Run:
 def direct_call(
     plan: Plan, captured: Sequence[Tensor], input_count: int, outcome: Outcome
 ) -> Callable[[Sequence[Tensor]], Any]:
-    """The fastest way to run a direct plan on inputs like those of the trace. It returns None if a check fails."""
+    """The fastest way to run a direct plan on inputs like those of the trace. It returns FAILED if a check fails."""
     (step,) = plan.document["steps"]
     makers = [
         partial(torch.empty_strided, tuple(output["sizes"]), tuple(output["strides"]), dtype=DTYPES[output["dtype"]])
@@ -122,7 +123,7 @@ def direct_call(
         addresses = [data_ptr(inputs[i]) if i < input_count else address(captured[i - input_count]) for i in sources]
         if error := run(handle, from_buffer(_ADDRESSES, pack(*addresses, *map(data_ptr, outputs)))):
             lib.ovb_error_free(error)
-            return None
+            return FAILED
         return outputs[order[0]] if is_one_tensor else outcome.build([*inputs, *[outputs[i] for i in order]])
 
     is_one_tensor = outcome.result == (Tag.TENSOR, input_count)

@@ -1,6 +1,5 @@
 """Runs each op that reaches the dispatcher, and reports it to a trace in the core."""
 
-import json
 import sys
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,12 +13,12 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ovbridge._errors import Error
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._report import Fallback
+from ovbridge._torch.documents import to_document
 from ovbridge._torch.ops import Op, encode_constant, is_recorded_whole, op_of
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.tensors import copy_of_storage, describe, oddity, storage_id, tensors_in, torch_c, view_like
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class _NotDecomposable(Exception):
@@ -108,7 +107,7 @@ class Recorder:
         shown = [self.shown(tensor)]
         if self._admit(how, shown):
             module, cls = self.location()
-            document = _to_json({"op": how, "module": module, "class": cls}).encode()
+            document = to_document({"op": how, "module": module, "class": cls})
             if self._accepted(how, lib.ovb_trace_read(self.handle, document, describe(shown), self._needs)):
                 self._meet_needs(shown)
 
@@ -202,9 +201,7 @@ class Recorder:
             "literals": [0] if is_literal else [],
         }
         source, self.op_count = self.op_count, self.op_count + 1
-        error = lib.ovb_trace_call(
-            self.handle, _to_json(document).encode(), describe(tensors), len(tensors), self._needs
-        )
+        error = lib.ovb_trace_call(self.handle, to_document(document), describe(tensors), len(tensors), self._needs)
         if not self._accepted(op.name, error):
             self._keep_written(op, arguments)
             return self.run(op, args, kwargs)
@@ -254,7 +251,7 @@ class Recorder:
                 document["decomposed"] = True
                 shown += parts
         if self._admit(op.name, shown):
-            error = lib.ovb_trace_return(self.handle, _to_json(document).encode(), describe(shown), len(shown))
+            error = lib.ovb_trace_return(self.handle, to_document(document), describe(shown), len(shown))
             self._accepted(op.name, error)
 
     def _encode(self, value: object, tensors: list[Tensor]) -> object:

@@ -1,6 +1,5 @@
 """Runs one call under a recorder, and finishes its trace."""
 
-import json
 import random
 import sys
 from collections.abc import Callable, Mapping
@@ -12,12 +11,12 @@ import torch
 from torch import Tensor
 
 from ovbridge._native import lib, raise_if_set
-from ovbridge._torch.calls import Call, Outcome, Tag, tensor_paths
+from ovbridge._torch.calls import Call, Outcome, Tag, Unreplayable, tensor_paths
+from ovbridge._torch.documents import to_document
 from ovbridge._torch.host_reads import HostReads
 from ovbridge._torch.modes import current_modes
 from ovbridge._torch.monitor import monitoring
 from ovbridge._torch.nodes import Change
-from ovbridge._torch.problems import Unreplayable, problem_json
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.tensors import describe, digest, geometry, oddity, placement, storage_id
@@ -67,6 +66,7 @@ class Recording:
         recorder, snapshot = self.recorder, self.recorder.snapshot
         reads = HostReads(recorder)
         given = [*recorder.externals, *snapshot.tensors]
+        snapshot.reread_caches()
         before = [_properties(tensor) for tensor in given], current_modes(), _host_generators()
         # Autocast's cache would hand out tensors that an earlier call made.
         cached = torch.is_autocast_cache_enabled()
@@ -77,6 +77,8 @@ class Recording:
         finally:
             torch.set_autocast_cache_enabled(cached)
         self.changes = snapshot.changes()
+        if snapshot.reread_caches():
+            recorder.give_up("lru_cache", "the call keeps adding tensors to a cache", _MOVE_OUT, may_pass=True)
         self.asked_about_gradients = [*reads.asked_about_gradients.values()]
         snapshot.index_storages()
         after = [_properties(tensor) for tensor in given], current_modes(), _host_generators()
@@ -122,15 +124,13 @@ class Recording:
         """Close the trace, as abandoned if the recorder has met a problem. `extra` is laid over the document."""
         recorder = self.recorder
         if recorder.problem:
-            raise_if_set(lib.ovb_trace_abandon(recorder.handle, problem_json(recorder.problem)))
+            raise_if_set(lib.ovb_trace_abandon(recorder.handle, to_document(recorder.problem._asdict())))
         else:
             self._watch_weights()
         watched = sorted({*self.weights, *recorder.literals})
         document = {"names": self.output_names(), "structure": ascii(self.outcome), "watched": watched, **(extra or {})}
         externals = recorder.externals
-        raise_if_set(
-            lib.ovb_trace_finish(recorder.handle, json.dumps(document).encode(), describe(externals), len(externals))
-        )
+        raise_if_set(lib.ovb_trace_finish(recorder.handle, to_document(document), describe(externals), len(externals)))
 
     def _watch_weights(self) -> None:
         recorder = self.recorder

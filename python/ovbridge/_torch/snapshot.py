@@ -18,11 +18,12 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
+from torch.autograd.profiler import record_function
 from torch.nn import Module
 
 from ovbridge._torch import stores
 from ovbridge._torch.calls import Call
-from ovbridge._torch.nodes import REGISTRIES, Change, Node, Place, TensorNode
+from ovbridge._torch.nodes import REGISTRIES, CacheNode, Change, Node, Place, TensorNode
 from ovbridge._torch.origins import is_library_class, is_library_file, is_library_name, is_users_hook, package_of
 from ovbridge._torch.stores import MISSING, Contents, Nature, Slot, Store, layout_of
 from ovbridge._torch.tensors import oddity, placement, storage_id
@@ -65,7 +66,7 @@ class Snapshot:
         # The module whose code is called, or whose method is. `path` leads to it from the compiled model.
         owner = getattr(roots[0], "__self__", None) if isinstance(roots[0], types.MethodType) else roots[0]
         self.root, self.path = owner if isinstance(owner, Module) else None, path
-        self.nodes: list[Node | TensorNode] = []
+        self.nodes: list[Node | TensorNode | CacheNode] = []
         self.objects: dict[int, object] = {}  # All that was reached, by id.
         self.tensors: list[Tensor] = []  # The plain ones.
         self.modules: dict[int, tuple[Module, str]] = {}  # With their paths, by id.
@@ -77,6 +78,7 @@ class Snapshot:
         self._costs: Counter[tuple[str, str]] = Counter()  # By module and name.
         self._functions: dict[types.CodeType, list[types.FunctionType]] = {}  # Those whose code has not run yet.
         self._namespaces: dict[int, Node] = {}
+        self._caches: dict[int, CacheNode] = {}
         self._python_modules: list[types.ModuleType] = []
         self._codes: set[int] = set()
         self._names: set[str] = {"forward"}  # All that the code that ran mentions.
@@ -104,6 +106,24 @@ class Snapshot:
                 self._add_members(module, names)
         for function in self._functions.pop(code, ()):
             self._add_closure(function)
+        self._drain()
+
+    def add_cache(self, cache: object) -> None:
+        """Take in the results that a `functools.lru_cache` holds, just before it is called."""
+        if id(cache) not in self._caches:
+            self._caches[id(cache)] = node = CacheNode(cache)
+            self.nodes.append(node)
+            self._read_cache(node)
+
+    def reread_caches(self) -> bool:
+        """Take in their new results, and tell whether there are tensors among them."""
+        count = len(self.tensors)
+        for node in self._caches.values():
+            self._read_cache(node)
+        return len(self.tensors) > count
+
+    def _read_cache(self, node: CacheNode) -> None:
+        self._follow(node.read(), Place("a cached result", "", ""))
         self._drain()
 
     def add_environment(self) -> None:
@@ -226,7 +246,7 @@ class Snapshot:
             self._add_store(value, store, place, skipped)
         if issubclass(cls, (tuple, frozenset)):
             self._follow(layout.base.__iter__(value), place)
-        elif layout.nature is Nature.OTHER and _hides_state(layout.base):
+        elif layout.nature is Nature.OTHER and _hides_state(value):
             self._skip(value, place)
         self._queue.append((cls, place))
 
@@ -286,8 +306,8 @@ class Snapshot:
         members = vars(module)
         found = [name for name in names if name in members]
         name = members.get("__name__", "")
-        if not is_library_name(name):
-            self._add_namespace(members, Place(name, "", ""), found)
+        self._add_namespace(members, Place(name, "", ""), found, follow=not is_library_name(name))
+        self._follow([members[name] for name in found if isinstance(members[name], types.ModuleType)], _ROOT)
 
     def _add_namespace(self, members: Contents, place: Place, names: Iterable[str], follow: bool = True) -> None:
         node = self._namespaces.get(id(members))
@@ -301,11 +321,12 @@ class Snapshot:
             self._queue.extend((value, place.inside(name)._replace(name=name)) for name, value in new.items())
 
 
-def _hides_state(native: type) -> bool:
+def _hides_state(value: object) -> bool:
     """Whether code can read or move the state of a native object without a call, which a trace would notice."""
+    native = layout_of(type(value)).base
     if hasattr(native, "__next__") or hasattr(native, "__len__") or package_of(native) == "_ctypes":
-        return True
-    return not is_library_class(native) and "__call__" not in vars(native)
+        return not callable(value)
+    return not (is_library_class(native) or is_library_class(type(value)) or callable(value))
 
 
 def _is_inert(name: str, member: object, library: bool) -> bool:
@@ -334,5 +355,5 @@ def _fixed_parts(value: Any) -> Sequence[object] | None:
         return (value(),)
     if package_of(cls) == "ovbridge":
         return (getattr(value, "target", None),)
-    inert = (logging.Logger, type(os.environ), torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+    inert = (logging.Logger, type(os.environ), torch._ops.OperatorBase, torch._ops.OpOverloadPacket, record_function)
     return () if issubclass(cls, inert) or package_of(cls) == "typing" else None

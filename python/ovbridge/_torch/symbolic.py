@@ -1,7 +1,6 @@
 """Makes the symbolic side trace of a call: a run on fake tensors that leaves no effect."""
 
 import contextlib
-import json
 import logging
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch.calls import Call, Tag, substituted
+from ovbridge._torch.documents import to_document
 from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.recording import Recording
 from ovbridge._torch.snapshot import Snapshot
@@ -128,7 +128,7 @@ class SideTrace:
             if varying.pinned_by:
                 symbols.pin([size], varying.pinned_by)
         out = ffi.new("ovb_trace**")
-        document = json.dumps({"inputs": descriptions}).encode()
+        document = to_document({"inputs": descriptions})
         raise_if_set(lib.ovb_trace_begin_side(document, describe(inputs), len(inputs), out))
         self.recorder.handle = ffi.gc(out[0], lib.ovb_trace_free)
         pairs = zip(inputs, shapes, strict=True)

@@ -1,7 +1,6 @@
 """Begins a trace, and has the core check the plan that it makes from it."""
 
 import inspect
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 
 from ovbridge._native import ffi, lib, raise_if_set, take_json
 from ovbridge._torch.calls import Call
+from ovbridge._torch.documents import to_document
 from ovbridge._torch.plans import Plan, Run
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.tensors import describe
@@ -26,7 +26,7 @@ def positional_parameters(function: Callable[..., Any]) -> list[str]:
 def begin_trace(function_handle: Any, context: int, document: dict[str, Any], call: Call) -> Any:
     """A new trace, or None while another thread traces the function."""
     out = ffi.new("ovb_trace**")
-    text = json.dumps(document).encode()
+    text = to_document(document)
     raise_if_set(lib.ovb_trace_begin(function_handle, context, text, describe(call.inputs), len(call.inputs), out))
     return ffi.gc(out[0], lib.ovb_trace_free) if out[0] else None
 
