@@ -152,6 +152,10 @@ def test_wide_integers_after_small_ones(function, values):
         assert_agrees(fast(T(values)), function(T(values)))
 
 
+def test_division_in_place_by_a_wider_type():
+    assert_identical(lambda a, b: (a + 1).floor_divide_(b), T([200, 9], dtype=torch.uint8), T([258, 3]))
+
+
 def test_integer_division_by_zero_raises():
     fast = warm_up(on_openvino(torch.floor_divide), T([4]), T([2]))
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):

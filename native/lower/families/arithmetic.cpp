@@ -12,11 +12,11 @@ Lowered add(const Call& call) { return operand(call, "self") + scaled(call, "oth
 Lowered sub(const Call& call) { return operand(call, "self") - scaled(call, "other"); }
 Lowered rsub(const Call& call) { return operand(call, "other") - scaled(call, "self"); }
 
+Value floored_divide(const Value& a, const Value& b) { return floor_divide(a, b); }
+
 Lowered div(const Call& call) {
-  const Value a = operand(call, "self");
-  const Value b = operand(call, "other");
-  if (!call.has("rounding_mode")) return a / b;
-  return call.string("rounding_mode") == "floor" ? floor_divide(a, b) : truncated_divide(a, b);
+  if (!call.has("rounding_mode")) return operand(call, "self") / operand(call, "other");
+  return binary(call.string("rounding_mode") == "floor" ? floored_divide : truncated_divide)(call);
 }
 
 Lowered addcmul(const Call& call) {
@@ -111,7 +111,7 @@ const Family kArithmetic = {
     {"aten::copysign", binary(copysign)},
     {"aten::div", div},
     {"aten::floor", unary(floor)},
-    {"aten::floor_divide", binary([](const Value& a, const Value& b) { return floor_divide(a, b); })},
+    {"aten::floor_divide", binary(floored_divide)},
     {"aten::fmax", binary(fmax)},
     {"aten::fmin", binary(fmin)},
     {"aten::fmod", binary(fmod)},

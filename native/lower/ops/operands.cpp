@@ -56,7 +56,11 @@ Lowering unary(UnaryFunction function, std::string_view name) {
 }
 
 Lowering binary(BinaryFunction function, std::string_view a, std::string_view b) {
-  return [=](const Call& call) -> Lowered { return function(operand(call, a), operand(call, b)); };
+  return [=](const Call& call) -> Lowered {
+    // An op in place may compute in a wider integer type than it stores.
+    const auto [x, y] = is_float(call.dtype()) ? std::pair(operand(call, a), operand(call, b)) : promoted(call, a, b);
+    return function(x, y);
+  };
 }
 
 }  // namespace ovb::lower

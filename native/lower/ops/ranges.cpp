@@ -59,9 +59,12 @@ Range product_of(const Range& a, const Range& b) {
   return unless_nan({low, high}, {low, high});
 }
 
-bool has_proved_bounds(const Value& x) {
+bool has_proved_bounds(const Value& x, int depth) {
   if (!is_float(x.dtype())) return true;
-  if (x.layer().type == "Convert") return has_proved_bounds(x.input(0));
+  if (is_made_by(x, {"Convert", "Reshape"})) return has_proved_bounds(x.input(0), depth);
+  if (depth > 0 && is_made_by(x, {"Minimum", "Maximum", "Multiply"})) {
+    return has_proved_bounds(x.input(0), depth - 1) && has_proved_bounds(x.input(1), depth - 1);
+  }
   return is_made_by(x, {"Const", "Clamp", "Sigmoid", "HSigmoid", "Tanh", "Sin", "Cos"});
 }
 

@@ -31,7 +31,7 @@ Range product_of(const Range& a, const Range& b);
 
 bool is_made_by(const Value& x, std::initializer_list<std::string_view> types);
 // Whether both bounds of a float can be trusted, as those of a constant or of a clamped value can.
-bool has_proved_bounds(const Value& x);
+bool has_proved_bounds(const Value& x, int depth = 3);
 // Like Value::finite, but also true of values too large to compute with, such as a mask of finfo.min.
 bool is_representable(const Value& x);
 // Whether `statistic` comes from a reduction of `x`, as the root mean square does, so that dividing by it resets scale.

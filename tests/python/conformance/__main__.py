@@ -1,7 +1,8 @@
 import argparse
+import shelve
 import sys
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from conformance import page, suite
@@ -20,6 +21,7 @@ def parse_arguments():
     parser.add_argument(
         "--extremes", type=int, default=3, help="how many of them also get NaN, infinities and extreme integers"
     )
+    parser.add_argument("--resume", type=Path, help="keep outcomes in this file, and rerun only those that failed")
     parser.add_argument("--page", type=Path, help="write the table of operators here")
     parser.add_argument("--verbose", "-v", action="store_true", help="print every outcome, not only failures")
     return parser.parse_args()
@@ -28,11 +30,15 @@ def parse_arguments():
 def main():
     arguments = parse_arguments()
     outcomes = []
-    with closing(suite.Worker()) as worker:
+    store = shelve.open(arguments.resume) if arguments.resume else nullcontext({})
+    with closing(suite.Worker()) as worker, store as kept:
         for choice in suite.DTYPES if arguments.dtype == ["all"] else arguments.dtype:
             dtype, _, limit = choice.partition(":")
             for name in worker.names(dtype, arguments.entries):
-                outcome = worker.check(name, dtype, int(limit) if limit else arguments.samples, arguments.extremes)
+                job = name, dtype, int(limit) if limit else arguments.samples, arguments.extremes
+                outcome = kept.get(repr(job))
+                if outcome is None or suite.failure(outcome):
+                    outcome = kept[repr(job)] = worker.check(*job)
                 outcomes.append(outcome)
                 if line := suite.failure(outcome) or (arguments.verbose and outcome):
                     print(line, flush=True)
