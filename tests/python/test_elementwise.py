@@ -213,6 +213,24 @@ def test_comparisons_promote_as_in_pytorch():
     assert_identical(compare, T([2, 255, 1], dtype=torch.uint8), T([258, -1, 0]), T([0.1, -1, 3], dtype=torch.float16))
 
 
+@pytest.mark.parametrize("shape", [(200_001,), (20_000, 3), (2, 300, 500)], ids=str)
+def test_long_sums_do_not_drift(shape):
+    def compute(x):
+        return x.sum(), x.mean(), x.sum(0), x.cumsum(0), x.flatten().cumsum(0)
+
+    assert_each_close(compute, torch.full(shape, 0.1))
+
+
+def test_long_sums_of_a_size_that_varies():
+    def compute(x):
+        return x.sum(), x.mean(1), x.cumsum(1)
+
+    fast = warm_up(on_openvino(compute, dynamic={0: {1: (2, 100_000)}}), torch.rand(2, 5))
+    for length in (7, 2048, 99_999):
+        x = torch.full((2, length), 0.1)
+        assert_agrees(replay(fast, x), compute(x))
+
+
 def test_sizes_may_vary():
     def compute(x):
         return x.var(1), x.argmax(1), x.softmax(1), (x > 0).cumsum(1), x.sum(1) / x.shape[1], x.cumprod(1)

@@ -1,4 +1,5 @@
 // Running sums, products and extremes.
+#include "lower/ops/arrange.h"
 #include "lower/ops/movement.h"
 #include "lower/ops/operands.h"
 #include "lower/ops/reductions.h"
@@ -6,15 +7,24 @@
 namespace ovb::lower {
 namespace {
 
+Value running_sum(const Value& x, int64_t axis, bool exclusive = false) {
+  return x.builder().emit("CumSum", 3, {x, x.builder().size(axis)}, {{"exclusive", exclusive}, {"reverse", false}},
+                          {DType::f32, x.shape(), x.range().tame() ? x.range() : Range{}});
+}
+
+Value running_sum_in_blocks(const Value& x, int64_t axis) {
+  const Value blocks = in_blocks(x, axis);
+  const Value sums = running_sum(blocks, axis + 1) + running_sum(sum(blocks, {axis + 1}, true), axis, true);
+  const Shape padded = spliced(x.shape(), axis, 1, {blocks.size(axis) * blocks.size(axis + 1)});
+  return slice(reshape(sums, padded), axis, 0, x.size(axis));
+}
+
 Lowered cumsum(const Call& call) {
   const Value x = operand(call, "self");
   const int64_t dim = x.axis(call.integer("dim"));
   if (x.size(dim) == 1 || element_count(x.shape()) == 0) return x;
-  Builder& builder = call.builder();
-  const Value sums =
-      builder.emit("CumSum", 3, {cast(x, DType::f32), builder.size(dim)}, {{"exclusive", false}, {"reverse", false}},
-                   {DType::f32, x.shape(), x.range().tame() ? x.range() : Range{}});
-  if (is_float(x.dtype())) return sums;
+  if (is_float(x.dtype())) return is_long_sum(x, {dim}) ? running_sum_in_blocks(x, dim) : running_sum(x, dim);
+  const Value sums = running_sum(cast(x, DType::f32), dim);
   if (x.range().low < 0) require_exact_sums(x, {dim});
   return exact_integer(sums, integer_sum_range(x, x.size(dim)), x.dtype());
 }

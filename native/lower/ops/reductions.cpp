@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lower/ops/arrange.h"
 #include "lower/ops/movement.h"
 
 namespace ovb::lower {
@@ -44,6 +45,16 @@ bool has_unit_term(const Value& x, const Ints& dims) {
 }
 
 Range float_sum_range(const Value& x) { return x.range().tame() ? x.range() : unless_nan({}, x.range()); }
+
+// Adds up one dimension or one block at a time. Negating twice keeps OpenVINO from merging the steps again.
+Value staged_sum(const Value& x, Ints axes) {
+  const int64_t last = axes.back();
+  axes.pop_back();
+  if (!axes.empty()) return -sum(-sum(x, {last}, true), axes, true);
+  const Value blocks = reduce_layer("ReduceSum", in_blocks(x, last), {last + 1}, false, x.range());
+  return -(x.size(last).is_static() ? sum(-blocks, {last}, true)
+                                    : reduce_layer("ReduceSum", -blocks, {last}, true, negated(x.range())));
+}
 
 Value extreme(const char* type, const Value& x, const Ints& dims, bool keep, double identity) {
   if (is_empty(x, dims)) throw Declined("it takes an extreme of no elements");
@@ -96,6 +107,23 @@ Value reduce_layer(const char* type, const Value& x, const Ints& dims, bool keep
   return builder.emit(type, 1, {x, builder.ints(axes_of(x, dims))}, {{"keep_dims", keep}}, {x.dtype(), shape, range});
 }
 
+bool is_long_sum(const Value& x, const Ints& dims) {
+  constexpr int64_t kLongestRun = 8192;
+  const Size count = reduced_count(x, dims);
+  // A size without a useful limit is seldom long, so a guard costs less than blocks would.
+  if (dims.size() == 1 && count.range().high >= kExactIntegers) return x.builder().holds(lt(kLongestRun, count));
+  return count.range().high > kLongestRun;
+}
+
+Value in_blocks(const Value& x, int64_t axis) {
+  constexpr int64_t kBlock = 1024;
+
+  const Size blocks = ceil_div(x.size(axis), kBlock);
+  const Shape before(x.shape().size(), 0);
+  const Shape after = spliced(before, axis, 1, {blocks * kBlock - x.size(axis)});
+  return reshape(pad(x, before, after, 0), spliced(x.shape(), axis, 1, {blocks, kBlock}));
+}
+
 Range integer_sum_range(const Value& x, const Size& count) {
   const double most = std::min(count.range().high, kLargestFloat);
   return {std::min(0.0, x.range().low * most), std::max(0.0, x.range().high * most)};
@@ -111,15 +139,19 @@ Value sum(const Value& x, const Ints& dims, bool keep) {
   if (x.dtype() == DType::boolean) return any(x, dims, keep);
   if (is_empty(x, dims)) return filled(x, dims, keep, 0);
   if (is_float(x.dtype())) {
-    return reduce_layer("ReduceSum", x, dims, keep, has_unit_term(x, dims) ? Range{1, 1} : float_sum_range(x));
+    const Range range = has_unit_term(x, dims) ? Range{1, 1} : float_sum_range(x);
+    if (!is_long_sum(x, dims)) return reduce_layer("ReduceSum", x, dims, keep, range);
+    return x.builder().bounded(reshape(staged_sum(x, axes_of(x, dims)), reduced_shape(x, dims, keep)), range);
   }
   // Terms of one sign cannot cancel, so the check on the result covers the partial sums.
   if (x.range().low < 0) require_exact_sums(x, dims);
-  return exact_integer(sum(cast(x, DType::f32), dims, keep), integer_sum_range(x, reduced_count(x, dims)), x.dtype());
+  const Value total = reduce_layer("ReduceSum", cast(x, DType::f32), dims, keep, x.range());
+  return exact_integer(total, integer_sum_range(x, reduced_count(x, dims)), x.dtype());
 }
 
 Value mean(const Value& x, const Ints& dims, bool keep) {
   if (is_empty(x, dims)) return filled(x, dims, keep, kNaN);
+  if (is_long_sum(x, dims)) return x.builder().bounded(sum(x, dims, keep) / reduced_count(x, dims), float_sum_range(x));
   return reduce_layer("ReduceMean", x, dims, keep, float_sum_range(x));
 }
 

@@ -15,6 +15,10 @@ Value positions_along(const Value& x, int64_t dim);
 
 // One layer, with none of the corrections that the named functions make.
 Value reduce_layer(const char* type, const Value& x, const Ints& dims, bool keep, Range range);
+// The plugin adds floats one after another, so its error grows with their number: to 4% for four million.
+bool is_long_sum(const Value& x, const Ints& dims);
+// Pads `axis` with zeros, and splits it into blocks and the positions within a block.
+Value in_blocks(const Value& x, int64_t axis);
 // Bounds on any partial sum of `count` elements of an integer `x`.
 Range integer_sum_range(const Value& x, const Size& count);
 // Checks that sums of the integer `x` along `dims` are exact in any order, unless its range proves it.
