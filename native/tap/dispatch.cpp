@@ -20,9 +20,11 @@ bool is_composite(const c10::OperatorHandle& op) {
          !op.hasKernelForDispatchKey(CompositeExplicitAutograd);
 }
 
-// Decomposed, a recurrent layer is a dozen ops for each time step.
-bool is_recurrent(const c10::OperatorHandle& op) {
+bool is_recorded_whole(const c10::OperatorHandle& op) {
   const auto& [name, overload] = op.operator_name();
+  // These composites fill a tensor without calling an op.
+  if (name == "aten::max_pool1d" || name == "aten::ctc_loss") return true;
+  // Decomposed, a recurrent layer is a dozen ops for each time step.
   return overload == "input" &&
          (name == "aten::lstm" || name == "aten::gru" || name == "aten::rnn_tanh" || name == "aten::rnn_relu");
 }
@@ -31,7 +33,7 @@ void on_call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit
   const auto run = [&] { op.redispatchBoxed(below(keys, kCallKey), stack); };
   const c10::impl::ExcludeDispatchKeyGuard outermost_only(kCallKey);
   if (active_recorder) active_recorder->see_call(op, torch::jit::last(*stack, op.schema().arguments().size()));
-  if (!active_recorder || !is_recurrent(op)) {
+  if (!active_recorder || !is_recorded_whole(op)) {
     run();
     return;
   }

@@ -15,8 +15,6 @@ using NamedArgument = std::pair<std::string_view, std::string_view>;
 // Composite ops that read an argument's values without calling an op on it.
 constexpr auto kHiddenReads = std::to_array<NamedArgument>({
     {"aten::_pad_packed_sequence", "batch_sizes"},
-    {"aten::ctc_loss", "input_lengths"},
-    {"aten::ctc_loss", "target_lengths"},
     {"aten::gru", "batch_sizes"},
     {"aten::lstm", "batch_sizes"},
     {"aten::rnn_relu", "batch_sizes"},

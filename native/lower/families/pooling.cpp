@@ -1,4 +1,4 @@
-// Maximum and average pooling over two or three dimensions. One dimension arrives as two.
+// Maximum and average pooling. Except in max_pool1d, one dimension arrives as two.
 #include <algorithm>
 #include <optional>
 
@@ -213,6 +213,7 @@ const Family kPooling{
     {"aten::avg_pool3d", batched(3, avg_pool)},
     {"aten::fractional_max_pool2d", batched(2, fractional_max_pool)},
     {"aten::fractional_max_pool3d", batched(3, fractional_max_pool)},
+    {"aten::max_pool1d", batched(1, max_pool)},
     {"aten::max_pool2d_with_indices", batched(2, max_pool)},
     {"aten::max_pool3d_with_indices", batched(3, max_pool)},
     {"aten::max_unpool2d", batched(2, max_unpool)},
