@@ -5,6 +5,7 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/nn/module.h>
+#include <torch/nn/modules/embedding.h>
 
 #include <algorithm>
 
@@ -21,14 +22,20 @@ uint64_t mix(uint64_t hash, uint64_t value) {
 
 }  // namespace
 
-State::State(Tensors tensors, const Json& owners, Modules modules) : tensors_(tensors.begin(), tensors.end()) {
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    const at::Tensor& tensor = tensors[i];
-    if (!is_describable(tensor)) continue;  // A trace that meets it is abandoned.
+State::State(Tensors tensors, const Json& owners, Modules modules) {
+  const auto add = [&](const at::Tensor& tensor, Place owner) {
+    tensors_.push_back(tensor);
+    if (!is_describable(tensor)) return;  // A trace that meets it is abandoned.
     entries_.push_back({tensor, tensor.storage(), tensor.storage_offset(), tensor.requires_grad(), Layout(tensor)});
-    owners_.try_emplace(storage_of(tensor), Place{owners.at(i).at(0), owners.at(i).at(1)});
+    owners_.try_emplace(storage_of(tensor), std::move(owner));
+  };
+  for (size_t i = 0; i < tensors.size(); ++i) add(tensors[i], {owners.at(i).at(0), owners.at(i).at(1)});
+  for (const auto& module : modules) {
+    modes_.emplace_back(module, module->is_training());
+    // TorchSharp does not register a pretrained table, so no managed object leads to it.
+    if (const auto* embedding = module->as<torch::nn::Embedding>()) add(embedding->weight, {});
+    if (const auto* bag = module->as<torch::nn::EmbeddingBag>()) add(bag->weight, {});
   }
-  for (const auto& module : modules) modes_.emplace_back(module, module->is_training());
 }
 
 bool State::holds() const {
