@@ -63,6 +63,15 @@ void check_count(size_t expected, size_t found) {
     throw Error(OVB_CODE_INTERNAL, text("Expected ", expected, " tensors, but found ", found, "."));
 }
 
+Handle<ov::CompiledModel> compile_for(const std::string& device, const ov::Model& model,
+                                      const std::map<std::string, std::string>& settings) {
+  std::vector<ov::Property> properties;
+  properties.reserve(settings.size());
+  for (const auto& [key, value] : settings) properties.push_back({key.c_str(), value.c_str()});
+  return create<ov::CompiledModel>("compile the model for " + device, api().core_compile_model_props, api().core,
+                                   &model, device.c_str(), properties.size(), properties.data());
+}
+
 }  // namespace
 
 bool Endpoint::is_static() const {
@@ -108,13 +117,15 @@ Model::Model(const write::Ir& ir, const Options& options)
 
   const bool dynamic =
       !std::ranges::all_of(inputs_, &Endpoint::is_static) || !std::ranges::all_of(outputs_, &Endpoint::is_static);
-  const std::map<std::string, std::string> settings = compile_properties(options, ir.work, dynamic);
-  std::vector<ov::Property> properties;
-  properties.reserve(settings.size());
-  for (const auto& [key, value] : settings) properties.push_back({key.c_str(), value.c_str()});
-  compiled_ =
-      create<ov::CompiledModel>("compile the model for " + options.device, api().core_compile_model_props, api().core,
-                                model.get(), options.device.c_str(), properties.size(), properties.data());
+  std::map<std::string, std::string> settings = compile_properties(options, ir.work, dynamic);
+  try {
+    compiled_ = compile_for(options.device, *model, settings);
+  } catch (const Error& error) {
+    // The CPU plugin fuses elementwise chains into snippets, and gives up when one needs more registers than there are.
+    if (std::string_view(error.what()).find("snippet") == std::string_view::npos) throw;
+    settings["SNIPPETS_MODE"] = "DISABLE";
+    compiled_ = compile_for(options.device, *model, settings);
+  }
   wait_for_activity_at_exit();
 }
 

@@ -272,3 +272,11 @@ def test_inputs_and_results_are_not_kept_alive(net):
         alive = [weakref.ref(x), weakref.ref(fast(x))]
         del x
         assert [reference() for reference in alive] == [None, None]
+
+
+def test_a_chain_too_wide_for_the_plugins_registers_still_runs():
+    def wide(x):
+        terms = [(i + 1) / (x + i) for i in range(30)]
+        return sum(terms[1:], terms[0])
+
+    assert_replays_like_eager(wide, lambda: (torch.rand(64) + 1,))
