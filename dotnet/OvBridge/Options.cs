@@ -65,5 +65,5 @@ public sealed record Options
 
     /// <summary>The options as the core reads them. The core alone checks them.</summary>
     internal static string ToJson(Options? options) =>
-        JsonSerializer.Serialize(options ?? new(), CoreJson.Default.CoreOptions);
+        options is null ? "{}" : JsonSerializer.Serialize(options, CoreJson.Default.CoreOptions);
 }

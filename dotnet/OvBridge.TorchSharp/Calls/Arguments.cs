@@ -16,7 +16,7 @@ internal sealed class Arguments
             Slots = new Slot[values.Length];
             for (int i = 0; i < values.Length; i++)
             {
-                Slots[i] = Slot.Element(values, i, nint.Size);
+                Slots[i] = new Slot(values, Slot.StartOf(values) + (i * nint.Size));
             }
 
             return;
@@ -44,11 +44,12 @@ internal sealed class Arguments
         var blueprint = new Blueprint(whole);
         object?[] leaves = [.. whole.Nodes.Select(node => node.IsLeaf ? node.Value : null)];
         // A slot of type object counts as a tensor's only while it holds one, so the copy is told where they are.
-        (int Node, int Offset)[] slots = [.. Slots.Select(slot => (whole.PositionOf(slot.Owner), slot.Offset))];
+        int[] owners = Array.ConvertAll(Slots, slot => whole.PositionOf(slot.Owner));
+        int[] offsets = Array.ConvertAll(Slots, slot => slot.Offset);
         return () =>
         {
             object?[] nodes = [.. leaves];
-            return new Arguments(blueprint.Build(nodes), [.. slots.Select(slot => new Slot(nodes[slot.Node]!, slot.Offset))]);
+            return new Arguments(blueprint.Build(nodes), [.. owners.Zip(offsets, (owner, offset) => new Slot(nodes[owner]!, offset))]);
         };
     }
 

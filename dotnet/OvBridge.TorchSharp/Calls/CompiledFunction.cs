@@ -28,7 +28,7 @@ internal sealed class CompiledFunction : IDisposable
     private readonly States _states;
     private readonly Retreat _retreat;
     private readonly Lock _submitting = new();
-    private readonly ConcurrentDictionary<Obstacle, bool> _reported = new();
+    private readonly ConcurrentDictionary<Obstacle, Obstacle> _reported = new();
     private readonly HashSet<long> _tracedSinceReplay = []; // Only the thread that traces uses it.
     private volatile Tickets _tickets = new([]);
     private volatile bool _neverSettles;
@@ -39,6 +39,7 @@ internal sealed class CompiledFunction : IDisposable
     public CompiledFunction(Callable callable, Options? options, string path = "", CompiledFunction? parent = null)
     {
         (Callable, Path, IsChild) = (callable, path, parent is not null);
+        Prejit.Start();
         Tap.ovb_tap_programs_create(out _programs).ThrowIfSet();
         Native.ovb_function_create(Options.ToJson(options), path, parent?._function ?? new(), out _function).ThrowIfSet();
         _states = new States(callable, path, state => Tap.ovb_tap_programs_drop(_programs, _function, state.Native).ThrowIfSet());
@@ -99,7 +100,8 @@ internal sealed class CompiledFunction : IDisposable
         if (!_reported.ContainsKey(obstacle))
         {
             Native.ovb_function_fall_back(_function, obstacle.ToJson(Path)).ThrowIfSet();
-            _pollIsDue = _reported[obstacle] = true;
+            _reported[obstacle] = obstacle;
+            _pollIsDue = true;
             PollIfDue();
         }
     }
@@ -166,7 +168,7 @@ internal sealed class CompiledFunction : IDisposable
         result = null;
         if (call.Verdict == (long)OvbTapVerdict.Done)
         {
-            (Recipe recipe, Gradient gradient) = tickets.ByNumber[call.Ticket];
+            (_, Recipe recipe, Gradient gradient) = tickets[call.Ticket];
             if (call.Gradient is not null)
             {
                 gradient.Bind(call.Gradient);
@@ -202,7 +204,7 @@ internal sealed class CompiledFunction : IDisposable
         }
 
         Obstacle? lasting = null;
-        if (!state.Holds() || Tap.ovb_tap_state_holds(state.Native) == 0)
+        if (!state.HoldsInFull())
         {
             lasting = state.HostChange() ?? Rearranges;
             _states.AddVariables(state.ReboundSlots());
@@ -230,7 +232,7 @@ internal sealed class CompiledFunction : IDisposable
             if (trace.Recipe is { } recipe)
             {
                 var gradient = new Gradient(Callable, state, copier, inputs.Tensors.Length, recipe.OutputCount);
-                _tickets = new(new(_tickets.ByNumber) { [trace.Ticket] = (recipe, gradient) });
+                _tickets = new([.. _tickets.All, new(trace.Ticket, recipe, gradient)]);
             }
 
             Poll();
@@ -260,13 +262,13 @@ internal sealed class CompiledFunction : IDisposable
     {
         Native.ovb_function_poll(_function, out string json).ThrowIfSet();
         JsonNode news = JsonNode.Parse(json)!;
-        long[] live = [.. news["tickets"]!.AsArray().Select(ticket => (long)ticket!)];
+        long[] live = Array.ConvertAll([.. news["tickets"]!.AsArray()], ticket => (long)ticket!);
         fixed (long* first = live)
         {
             Tap.ovb_tap_programs_keep(_programs, first, live.Length).ThrowIfSet();
         }
 
-        _tickets = new(_tickets.ByNumber.Where(entry => live.Contains(entry.Key)).ToDictionary());
+        _tickets = new(Array.FindAll(_tickets.All, ticket => live.Contains(ticket.Number)));
         if ((string?)news["warning"] is { } warning)
         {
             Console.Error.WriteLine(warning);
@@ -274,10 +276,14 @@ internal sealed class CompiledFunction : IDisposable
     }
 
     /// <summary>Never changed, so that a call can rebuild the result of whichever ticket the tap picks from it.</summary>
-    private sealed record Tickets(Dictionary<long, (Recipe Recipe, Gradient Gradient)> ByNumber)
+    private sealed record Tickets(Ticket[] All)
     {
-        public long Newest { get; } = ByNumber.Keys.DefaultIfEmpty(-1).Max();
+        public long Newest => All is [.., var last] ? last.Number : -1;
 
-        public int MostOutputs { get; } = ByNumber.Values.Select(entry => entry.Recipe.OutputCount).DefaultIfEmpty().Max();
+        public int MostOutputs { get; } = All.Aggregate(0, (most, ticket) => Math.Max(most, ticket.Recipe.OutputCount));
+
+        public Ticket this[long number] => Array.FindLast(All, ticket => ticket.Number == number)!;
     }
+
+    private sealed record Ticket(long Number, Recipe Recipe, Gradient Gradient);
 }

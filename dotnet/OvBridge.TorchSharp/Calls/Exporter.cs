@@ -21,7 +21,7 @@ internal static class Exporter
 
     private static void Export(FunctionHandle function, Callable callable, string path, object?[] examples)
     {
-        var state = new Snapshot(callable, "", new HashSet<Slot>());
+        var state = new Snapshot(callable, "");
         using TapStateHandle native = state.Native;
         using var undo = new Undo(callable, state);
         using DisposeScope scope = torch.NewDisposeScope();
@@ -54,7 +54,7 @@ internal static class Exporter
 
     private static Obstacle? ChangesAgain(Callable callable, Arguments arguments)
     {
-        var state = new Snapshot(callable, "", new HashSet<Slot>());
+        var state = new Snapshot(callable, "");
         using TapStateHandle native = state.Native;
         using Recording again = Recording.Begin(null, callable, new Inputs(arguments, state), export: true)!;
         try

@@ -1,3 +1,5 @@
+using System.Text.Json.Nodes;
+
 namespace OvBridge;
 
 /// <summary>The path of each module in a model, and the hooks that tell a trace which of them is running.</summary>
@@ -8,13 +10,13 @@ internal sealed class ModulePaths
     public ModulePaths(ObjectGraph graph, object root, string rootPath)
     {
         RootPath = rootPath;
-        foreach ((object value, int edge, _) in graph.Nodes)
+        foreach ((object value, ObjectGraph.Edge? edge, _) in graph.Nodes)
         {
             if (value is Module module && !_paths.ContainsKey(module))
             {
                 // No module lists it, so it goes by the fields that lead to it.
-                Module? holder = HolderOf(graph, graph.Edges[edge]);
-                string below = module == root ? "" : graph.PathOf(graph.Edges[edge], owner => owner == holder);
+                Module? holder = HolderOf(graph, edge!);
+                string below = module == root ? "" : graph.PathOf(edge!, owner => owner == holder);
                 Add(module, Layout.Join(holder is null ? rootPath : _paths[holder], below));
                 if (holder is null && module is not IStandIn { Function.Callable.Target: not Module })
                 {
@@ -38,21 +40,28 @@ internal sealed class ModulePaths
     public static Module? HolderOf(ObjectGraph graph, ObjectGraph.Edge edge) =>
         graph.Ancestry(edge).Select(step => step.Slot.Owner).OfType<Module>().FirstOrDefault(module => module is not IStandIn);
 
-    /// <summary>The path and the class of the module that owns each registered tensor.</summary>
-    public Dictionary<Tensor, (string Path, string Class)> Owners()
+    /// <summary>The path and the class of the module that lists each tensor, or else empty ones.</summary>
+    public JsonArray OwnersOf(Tensor[] tensors)
     {
-        var owners = new Dictionary<Tensor, (string, string)>(ReferenceEqualityComparer.Instance);
-        foreach ((Module module, string path) in _paths.Where(entry => entry.Key is not IStandIn))
+        var owners = new Dictionary<Tensor, JsonArray>(ReferenceEqualityComparer.Instance);
+        foreach (Module module in _paths.Keys.Where(module => module is not IStandIn))
         {
-            var parameters = module.named_parameters(recurse: false).Select(entry => (entry.name, (Tensor)entry.parameter));
-            foreach ((string name, Tensor tensor) in parameters.Concat(module.named_buffers(recurse: false)))
+            // A module that libtorch implements lists the tensors of its children too.
+            void Own(string name, Tensor tensor) =>
+                owners.TryAdd(tensor, new(Layout.Join(_paths[module], name[..Math.Max(name.LastIndexOf('.'), 0)]), ClassOf(module)));
+
+            foreach ((string name, Tensor parameter) in module.named_parameters(recurse: false))
             {
-                // A module that libtorch implements lists the tensors of its children too.
-                owners.TryAdd(tensor, (Layout.Join(path, name[..Math.Max(name.LastIndexOf('.'), 0)]), ClassOf(module)));
+                Own(name, parameter);
+            }
+
+            foreach ((string name, Tensor buffer) in module.named_buffers(recurse: false))
+            {
+                Own(name, buffer);
             }
         }
 
-        return owners;
+        return new([.. tensors.Select(tensor => owners.GetValueOrDefault(tensor) ?? new("", ""))]);
     }
 
     /// <summary>Until it is disposed, each module tells the trace of the calling thread when it starts and ends.</summary>
@@ -61,7 +70,7 @@ internal sealed class ModulePaths
         var substitution = new Substitution();
         foreach (Module module in _paths.Keys)
         {
-            if (module.HookSlots() is var (before, after))
+            if (module.HookSlots() is [var before, var after, ..])
             {
                 substitution.Add(before, new Hooks(before, Recording.Enter));
                 substitution.Add(after, new Hooks(after, Recording.Leave));

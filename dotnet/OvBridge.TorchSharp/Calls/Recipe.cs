@@ -28,7 +28,7 @@ internal sealed class Recipe
         var tensors = new List<Tensor>();
         JsonArray names = [];
         var leaves = new List<Leaf>();
-        foreach ((object value, int edge, _) in graph.Nodes.Where(node => node.IsLeaf))
+        foreach ((object value, ObjectGraph.Edge? edge, _) in graph.Nodes.Where(node => node.IsLeaf))
         {
             var leaf = new Leaf(graph.PositionOf(value));
             if (value is Tensor tensor)
@@ -36,7 +36,7 @@ internal sealed class Recipe
                 bool stored = graph.Edges.Exists(root => root.From == 0 && root.Index > 0 && root.Target == value);
                 leaf = TensorLeaf(leaf, tensor, inputs, scope, stored) with { Output = tensors.Count };
                 tensors.Add(tensor);
-                names.Add(NameOf(graph.PathOf(graph.Edges[edge])));
+                names.Add((JsonNode)NameOf(graph.PathOf(edge!)));
             }
             else if (value is not string && arguments.PositionOf(value) > 0)
             {

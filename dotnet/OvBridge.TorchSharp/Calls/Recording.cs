@@ -35,7 +35,7 @@ internal sealed unsafe class Recording : IDisposable
     public static Recording? Begin(FunctionHandle? function, Callable callable, Inputs inputs, bool export = false)
     {
         string json = new JsonObject { ["inputs"] = inputs.Describe(callable), ["export"] = export }.ToJsonString();
-        fixed (nint* tensors = HandlesOf(inputs.Tensors))
+        fixed (nint* tensors = inputs.Tensors.Handles())
         {
             Tap.ovb_tap_trace_begin(
                 function ?? new(), inputs.State.Native, inputs.Context, json, (void**)tensors, inputs.Tensors.Length, out TapTraceHandle handle).ThrowIfSet();
@@ -119,7 +119,7 @@ internal sealed unsafe class Recording : IDisposable
 
     public void Finish()
     {
-        fixed (nint* outputs = HandlesOf(_outputs))
+        fixed (nint* outputs = _outputs.Handles())
         {
             Tap.ovb_tap_trace_finish(Handle, _description.ToJsonString(), (void**)outputs, _outputs.Length, Recipe?.Rebinds == true ? 1 : 0).ThrowIfSet();
         }
@@ -153,9 +153,7 @@ internal sealed unsafe class Recording : IDisposable
         _probes.ForEach(probe => probe.Dispose());
     }
 
-    private static nint[] HandlesOf(Tensor[] tensors) => Array.ConvertAll(tensors, tensor => tensor.Handle);
-
-    private nint[] ProbeHandles() => [.. _probes.Select(probe => probe.Handle.DangerousGetHandle())];
+    private nint[] ProbeHandles() => Array.ConvertAll([.. _probes], probe => probe.Handle.DangerousGetHandle());
 
     private JsonNode Wishes()
     {

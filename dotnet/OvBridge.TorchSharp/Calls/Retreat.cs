@@ -59,7 +59,7 @@ internal sealed class Retreat(CompiledFunction parent) : IDisposable
             Snapshot state;
             try
             {
-                state = new Snapshot(parent.Callable, parent.Path, new HashSet<Slot>());
+                state = new Snapshot(parent.Callable, parent.Path);
             }
             catch (ObstacleException)
             {

@@ -21,7 +21,7 @@ internal sealed class States(Callable callable, string path, Action<Snapshot> fo
     {
         lock (_gate)
         {
-            Snapshot? found = Array.Find(_recent, state => state.Holds() && Tap.ovb_tap_state_holds(state.Native) != 0);
+            Snapshot? found = Array.Find(_recent, state => state.HoldsInFull());
             isNew = found is null;
             if (isNew && _recent is [var latest, ..])
             {

@@ -9,9 +9,8 @@ namespace OvBridge;
 internal static class TorchInternals
 {
     private const BindingFlags Hidden = BindingFlags.Instance | BindingFlags.NonPublic;
-    private const string PreHooks = "module_pre_hooks";
-    private const string PostHooks = "module_post_hooks";
-    private static readonly string[] HookFields = ["pre_hooks", "post_hooks", PreHooks, PostHooks];
+    private static readonly string[] HookFields = ["module_pre_hooks", "module_post_hooks", "pre_hooks", "post_hooks"];
+    private static readonly ConditionalWeakTable<Type, Member[]> HookMembers = [];
     private static readonly FieldInfo ModuleHandle = typeof(Module).GetField("handle", Hidden)!;
 
     public static bool Declares(MemberInfo member) => member.Module.Assembly == typeof(torch).Assembly;
@@ -32,25 +31,19 @@ internal static class TorchInternals
     /// <summary>It reads and writes a tensor's memory through an address that it took earlier.</summary>
     public static bool HoldsAddress(object value) => value is torch.Storage || (Declares(value.GetType()) && value.GetType().Name == typeof(TorchSharp.Utils.TensorAccessor<>).Name);
 
-    public static bool HasHooks(this Module module) => HookFields
-        .Select(name => module.GetType().GetField(name, Hidden)?.GetValue(module))
-        .Any(hooks => Substitution.Original(hooks) is ICollection { Count: > 0 });
+    public static bool HasHooks(this Module module) =>
+        Array.Exists(HookSlots(module), slot => Substitution.Original(slot.Reference) is ICollection { Count: > 0 });
 
-    /// <summary>The fields that hold the hooks which run before and after <c>call</c>, if the module has them.</summary>
-    public static (Slot Before, Slot After)? HookSlots(this Module module)
-    {
-        Slot? Find(string name) => Layout.Of(module.GetType()).Members
-            .Where(member => member.Field is { } field && field.Name == name && Declares(field))
-            .Select(member => (Slot?)new Slot(module, member.Offset))
-            .FirstOrDefault();
-        return (Find(PreHooks), Find(PostHooks)) is ({ } before, { } after) ? (before, after) : null;
-    }
+    /// <summary>The fields that hold a module's hooks, if it has any. The first two run before and after <c>call</c>.</summary>
+    public static Slot[] HookSlots(this Module module) =>
+        Array.ConvertAll(HookMembers.GetValue(module.GetType(), FindHookMembers), member => new Slot(module, member.Offset));
 
-    /// <summary>Zero for a module that is disposed, or that keeps its mode elsewhere than in a libtorch module.</summary>
-    public static nint NativeModule(this Module module) =>
-        module.GetType().GetProperty(nameof(module.training), typeof(bool))!.DeclaringType == typeof(Module) && !module.IsDisposed()
-            ? ((SafeHandle)ModuleHandle.GetValue(module)!).DangerousGetHandle()
-            : 0;
+    public static bool KeepsModeInLibtorch(this Module module) =>
+        module.GetType().GetMethod("get_training", [])!.DeclaringType == typeof(Module);
+
+    public static nint NativeModule(this Module module) => ((SafeHandle)ModuleHandle.GetValue(module)!).DangerousGetHandle();
+
+    public static nint[] Handles(this Tensor[] tensors) => Array.ConvertAll(tensors, tensor => tensor.Handle);
 
     public static bool IsDisposed(this Module module) => ModuleHandle.GetValue(module) is not SafeHandle { IsInvalid: false, IsClosed: false };
 
@@ -74,6 +67,9 @@ internal static class TorchInternals
         (tensor.RawHandle(), counted.RawHandle()) = (handle, 0);
         GC.ReRegisterForFinalize(tensor);
     }
+
+    private static Member[] FindHookMembers(Type type) =>
+        [.. HookFields.SelectMany(name => Layout.Of(type).Members.Where(member => member.Field!.Name == name && Declares(member.Field)))];
 
     private static bool IsOrderedDict(FieldInfo field) =>
         field.DeclaringType is { IsGenericType: true } type && type.GetGenericTypeDefinition() == typeof(TorchSharp.Utils.OrderedDict<,>);

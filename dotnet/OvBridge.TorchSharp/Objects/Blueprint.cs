@@ -7,15 +7,15 @@ namespace OvBridge;
 internal sealed class Blueprint
 {
     private readonly object?[] _prototypes; // By node. Null for a leaf.
-    private readonly (int From, int Offset, int To)[] _edges;
+    private readonly Link[] _links;
 
     public Blueprint(ObjectGraph graph)
     {
         _prototypes = [.. graph.Nodes.Select(node => node.IsLeaf ? null : Copy(node.Value))];
-        _edges = [.. graph.Edges.Where(edge => edge.To >= 0).Select(edge => (edge.From, edge.Slot.Offset, edge.To))];
-        foreach ((int from, int offset, _) in _edges)
+        _links = [.. graph.Edges.Where(edge => edge.To >= 0).Select(edge => new Link(edge.From, edge.Slot.Offset, edge.To))];
+        foreach ((int from, int offset, _) in _links)
         {
-            new Slot(_prototypes[from]!, offset).Reference = null;
+            Slot.At<object?>(_prototypes[from]!, offset) = null;
         }
     }
 
@@ -37,9 +37,9 @@ internal sealed class Blueprint
             }
         }
 
-        foreach ((int from, int offset, int to) in _edges)
+        foreach ((int from, int offset, int to) in _links)
         {
-            new Slot(nodes[from]!, offset).Reference = nodes[to];
+            Slot.At<object?>(nodes[from]!, offset) = nodes[to];
         }
 
         return (object?[])nodes[0]!;
@@ -47,4 +47,6 @@ internal sealed class Blueprint
 
     [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "MemberwiseClone")]
     private static extern object Copy(object value);
+
+    private sealed record Link(int From, int Offset, int To);
 }

@@ -1,4 +1,3 @@
-using System.Collections.Concurrent;
 using System.Reflection;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
@@ -17,12 +16,12 @@ internal sealed class Code
     private const BindingFlags Declared =
         BindingFlags.Instance | BindingFlags.Public | BindingFlags.NonPublic | BindingFlags.DeclaredOnly;
 
-    private static readonly ConcurrentDictionary<Assembly, bool> Frameworks = new();
+    private static readonly ConditionalWeakTable<Assembly, object> Frameworks = [];
 
     private readonly HashSet<MethodBase> _methods = [];
     private readonly Queue<MethodBase> _unread = [];
     private readonly HashSet<Type> _types = [];
-    private readonly HashSet<(System.Reflection.Module, int)> _fields = [];
+    private readonly HashSet<FieldInfo> _fields = [];
     private readonly Dictionary<string, List<MethodBase>> _uncalledOverrides = [];
 
     // The virtual methods that are called, by name. TorchSharp and the framework, whose IL is not read, call these.
@@ -30,9 +29,6 @@ internal sealed class Code
         ["forward", "call", "backward", "GetEnumerator", "MoveNext", "get_Current", "get_Item", "get_Count", "Compare", "CompareTo"];
 
     private bool _readable = true;
-
-    /// <summary>Grows whenever more fields turn out to be used.</summary>
-    public int Revision => _readable ? _fields.Count : -1;
 
     public HashSet<FieldInfo> StaticFields { get; } = [];
 
@@ -42,12 +38,12 @@ internal sealed class Code
     /// <summary>Something that no trace would show and no replay could repeat.</summary>
     public Obstacle? Hazard { get; private set; }
 
-    public static bool IsFramework(MemberInfo member) => Frameworks.GetOrAdd(
+    public static bool IsFramework(MemberInfo member) => (bool)Frameworks.GetValue(
         member.Module.Assembly,
         static assembly => assembly.GetCustomAttribute<AssemblyProductAttribute>()?.Product is "Microsoft® .NET"
             || assembly.GetName().Name!.StartsWith("System.", StringComparison.Ordinal));
 
-    public bool Uses(FieldInfo field) => !_readable || !IsUsers(field) || _fields.Contains((field.Module, field.MetadataToken));
+    public bool Uses(FieldInfo field) => !_readable || !IsUsers(field) || _fields.Contains(Definition(field));
 
     /// <summary>Takes in the code that can run on an object.</summary>
     public void Meet(object value)
@@ -66,6 +62,9 @@ internal sealed class Code
 
     public static bool IsUsers(MemberInfo member) =>
         !IsFramework(member) && !TorchInternals.Declares(member) && member.Module != typeof(Code).Module && member.Module != typeof(Options).Module;
+
+    // The same for every instantiation of a generic type.
+    private static FieldInfo Definition(FieldInfo field) => field.Module.ResolveField(field.MetadataToken)!;
 
     private static string ShortName(MethodBase method) => method.Name[(method.Name.LastIndexOf('.') + 1)..];
 
@@ -154,7 +153,7 @@ internal sealed class Code
 
                     break;
                 case FieldInfo field when IsUsers(field):
-                    _fields.Add((field.Module, field.MetadataToken));
+                    _fields.Add(Definition(field));
                     // The compiler's own static fields cache delegates and constants.
                     if (field.IsStatic && field.DeclaringType is { ContainsGenericParameters: false } owner && owner.Name[0] != '<')
                     {

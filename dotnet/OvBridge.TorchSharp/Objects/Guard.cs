@@ -7,80 +7,83 @@ internal sealed class Guard
 {
     private const int LongestInWords = 64;
 
-    private readonly (Slot Slot, object? Target)[] _references;
-    private readonly (Slot Slot, ulong Mask, ulong Bits)[] _words;
-    private readonly (Slot Slot, byte[] Bytes)[] _blocks;
+    private readonly Reference[] _references;
+    private readonly Word[] _words;
+    private readonly Block[] _blocks;
 
     /// <summary>Leaves out the variables, and what cannot change.</summary>
     public Guard(ObjectGraph graph, Func<ObjectGraph.Edge, bool> isVariable)
     {
-        _references = [.. graph.Edges
-            .Where(edge => edge.From != 0 && !edge.Member.IsFixed && !isVariable(edge))
-            .Select(edge => (edge.Slot, edge.Target))];
-        var values = graph.Values.Where(value => !value.Member.IsFixed).ToLookup(value => value.Length > LongestInWords);
-        _blocks = [.. values[true].Select(value => (value.Slot, value.Slot.Bytes(value.Length).ToArray()))];
-
-        // Objects are padded to whole words, so neighbouring fields are compared at once.
-        var masks = new Dictionary<Slot, ulong>();
-        foreach ((Slot slot, int length, _) in values[false])
+        List<Reference> references = [];
+        foreach (ObjectGraph.Edge edge in graph.Edges.Where(edge => edge.From != 0 && !edge.Member.IsFixed && !isVariable(edge)))
         {
-            for (int offset = slot.Offset; offset < slot.Offset + length; offset++)
+            references.Add(new(edge.Slot.Owner, edge.Slot.Offset, edge.Target));
+        }
+
+        List<Word> words = [];
+        List<Block> blocks = [];
+        foreach ((Slot slot, int length, _) in graph.Values.Where(value => !value.Member.IsFixed))
+        {
+            if (length > LongestInWords)
             {
-                var word = new Slot(slot.Owner, offset & ~7);
-                masks[word] = masks.GetValueOrDefault(word) | (0xffUL << (offset % 8 * 8));
+                blocks.Add(new(slot, slot.Bytes(length).ToArray()));
+            }
+            else
+            {
+                AddWords(words, slot, length);
             }
         }
 
-        _words = [.. masks.Select(entry => (entry.Key, entry.Value, entry.Key.Word & entry.Value))];
+        (_references, _words, _blocks) = (references.ToArray(), words.ToArray(), blocks.ToArray());
     }
 
     private Guard(Guard slots)
     {
-        _references = [.. slots._references.Select(entry => (entry.Slot, entry.Slot.Reference))];
-        _words = [.. slots._words.Select(entry => (entry.Slot, entry.Mask, entry.Slot.Word & entry.Mask))];
-        _blocks = [.. slots._blocks.Select(entry => (entry.Slot, entry.Slot.Bytes(entry.Bytes.Length).ToArray()))];
+        _references = Array.ConvertAll(slots._references, entry => entry with { Target = entry.Now });
+        _words = Array.ConvertAll(slots._words, word => new Word(word.Owner, word.Offset, word.Mask));
+        _blocks = Array.ConvertAll(slots._blocks, block => block with { Bytes = block.Now.ToArray() });
     }
 
     [MethodImpl(MethodImplOptions.AggressiveOptimization)]
     public bool Holds()
     {
-        foreach (ref readonly var entry in _references.AsSpan())
+        foreach (ref readonly Reference entry in _references.AsSpan())
         {
-            if (entry.Slot.Reference != entry.Target && Substitution.Original(entry.Slot.Reference) != entry.Target)
+            if (Slot.At<object?>(entry.Owner, entry.Offset) != entry.Target && entry.Now != entry.Target)
             {
                 return false;
             }
         }
 
-        foreach (ref readonly var entry in _words.AsSpan())
+        foreach (ref readonly Word word in _words.AsSpan())
         {
-            if ((entry.Slot.Word & entry.Mask) != entry.Bits)
+            if (word.Difference != 0)
             {
                 return false;
             }
         }
 
-        foreach ((Slot slot, byte[] bytes) in _blocks)
-        {
-            if (!slot.Bytes(bytes.Length).SequenceEqual(bytes))
-            {
-                return false;
-            }
-        }
-
-        return true;
+        return Array.TrueForAll(_blocks, block => block.Holds);
     }
 
-    public IEnumerable<(Slot Slot, object? Before, object? Now)> ChangedReferences() => _references
-        .Select(entry => (entry.Slot, Before: entry.Target, Now: Substitution.Original(entry.Slot.Reference)))
-        .Where(change => change.Before != change.Now);
+    /// <summary>The slots that differ. Of a value, that is its first byte that does.</summary>
+    public IEnumerable<Change> Changes()
+    {
+        foreach (Reference entry in _references.Where(entry => entry.Now != entry.Target))
+        {
+            yield return new(new(entry.Owner, entry.Offset), IsRebinding: entry is { Target: Tensor or null, Now: Tensor or null });
+        }
 
-    /// <summary>The first byte that differs in each word or block.</summary>
-    public IEnumerable<Slot> ChangedValues() => _words
-        .Select(entry => (entry.Slot, Difference: (entry.Slot.Word & entry.Mask) ^ entry.Bits))
-        .Where(word => word.Difference != 0)
-        .Select(word => new Slot(word.Slot.Owner, word.Slot.Offset + ((int)ulong.TrailingZeroCount(word.Difference) / 8)))
-        .Concat(_blocks.Where(block => !block.Slot.Bytes(block.Bytes.Length).SequenceEqual(block.Bytes)).Select(block => block.Slot));
+        foreach (Word word in _words.Where(word => word.Difference != 0))
+        {
+            yield return new(new(word.Owner, word.Offset + ((int)ulong.TrailingZeroCount(word.Difference) / 8)), IsRebinding: false);
+        }
+
+        foreach (Block block in _blocks.Where(block => !block.Holds))
+        {
+            yield return new(block.Slot, IsRebinding: false);
+        }
+    }
 
     /// <summary>A guard of the same slots as they are now.</summary>
     public Guard Renewed() => new(this);
@@ -88,19 +91,59 @@ internal sealed class Guard
     /// <summary>Puts back what the slots held.</summary>
     public void Restore()
     {
-        foreach ((Slot slot, object? before, _) in ChangedReferences())
+        foreach (Reference entry in _references.Where(entry => entry.Now != entry.Target))
         {
-            slot.Reference = before;
+            Slot.At<object?>(entry.Owner, entry.Offset) = entry.Target;
         }
 
-        foreach ((Slot slot, ulong mask, ulong bits) in _words.Where(entry => (entry.Slot.Word & entry.Mask) != entry.Bits))
+        foreach (Word word in _words.Where(word => word.Difference != 0))
         {
-            slot.Word = (slot.Word & ~mask) | bits;
+            Slot.At<ulong>(word.Owner, word.Offset) ^= word.Difference;
         }
 
-        foreach ((Slot slot, byte[] bytes) in _blocks)
+        foreach (Block block in _blocks.Where(block => !block.Holds))
         {
-            bytes.CopyTo(slot.Bytes(bytes.Length));
+            block.Bytes.CopyTo(block.Now);
         }
+    }
+
+    // Objects are padded to whole words, so neighbouring fields are compared at once.
+    private static void AddWords(List<Word> words, Slot slot, int length)
+    {
+        for (int start = slot.Offset & ~7; start < slot.Offset + length; start += 8)
+        {
+            (int skipped, int cut) = (Math.Max(slot.Offset - start, 0), Math.Max(start + 8 - slot.Offset - length, 0));
+            ulong mask = (ulong.MaxValue << (8 * skipped)) & (ulong.MaxValue >> (8 * cut));
+            if (words is [.., var last] && last.Owner == slot.Owner && last.Offset == start)
+            {
+                words[^1] = new(slot.Owner, start, mask | last.Mask);
+            }
+            else
+            {
+                words.Add(new(slot.Owner, start, mask));
+            }
+        }
+    }
+
+    /// <summary>A rebinding puts a tensor, or null, in place of another.</summary>
+    public sealed record Change(Slot Slot, bool IsRebinding);
+
+    private readonly record struct Reference(object Owner, int Offset, object? Target)
+    {
+        public object? Now => Substitution.Original(Slot.At<object?>(Owner, Offset));
+    }
+
+    private readonly record struct Word(object Owner, int Offset, ulong Mask)
+    {
+        private readonly ulong _bits = Slot.At<ulong>(Owner, Offset);
+
+        public ulong Difference => (Slot.At<ulong>(Owner, Offset) ^ _bits) & Mask;
+    }
+
+    private sealed record Block(Slot Slot, byte[] Bytes)
+    {
+        public Span<byte> Now => Slot.Bytes(Bytes.Length);
+
+        public bool Holds => Now.SequenceEqual(Bytes);
     }
 }

@@ -7,18 +7,17 @@ namespace OvBridge;
 /// <summary>Reads the fields, methods and types that a method's IL mentions.</summary>
 internal static class Instructions
 {
-    private static readonly Dictionary<short, OpCode> ByValue = typeof(OpCodes)
-        .GetFields(BindingFlags.Public | BindingFlags.Static)
-        .Select(field => (OpCode)field.GetValue(null)!)
-        .ToDictionary(code => code.Value);
+    private static readonly OpCode[] Codes = Array.ConvertAll(
+        typeof(OpCodes).GetFields(BindingFlags.Public | BindingFlags.Static), field => (OpCode)field.GetValue(null)!);
 
-    private static readonly ConcurrentDictionary<MethodBase, (OpCode, MemberInfo)[]?> Known = new();
+    private static readonly short[] Values = Array.ConvertAll(Codes, code => code.Value);
+    private static readonly ConcurrentDictionary<MethodBase, Mention[]?> Known = new();
 
     /// <summary>Null if the IL cannot be read, as that of a compiled expression cannot.</summary>
-    public static (OpCode Code, MemberInfo Member)[]? Of(MethodBase method) =>
+    public static Mention[]? Of(MethodBase method) =>
         method.DeclaringType is null ? null : Known.GetOrAdd(method, Read);
 
-    private static (OpCode, MemberInfo)[]? Read(MethodBase method)
+    private static Mention[]? Read(MethodBase method)
     {
         try
         {
@@ -30,17 +29,17 @@ internal static class Instructions
         }
     }
 
-    private static IEnumerable<(OpCode, MemberInfo)> Mentions(MethodBase method, byte[] il)
+    private static IEnumerable<Mention> Mentions(MethodBase method, byte[] il)
     {
         Type[] typeArguments = method.DeclaringType!.GetGenericArguments();
         Type[] methodArguments = method.IsGenericMethod ? method.GetGenericArguments() : [];
         for (int at = 0; at < il.Length;)
         {
-            OpCode code = ByValue[il[at] == 0xfe ? (short)(0xfe00 | il[at + 1]) : il[at]];
+            OpCode code = Codes[Array.IndexOf(Values, il[at] == 0xfe ? (short)(0xfe00 | il[at + 1]) : il[at])];
             at += code.Size;
             if (code.OperandType is OperandType.InlineField or OperandType.InlineMethod or OperandType.InlineType or OperandType.InlineTok)
             {
-                yield return (code, method.Module.ResolveMember(BitConverter.ToInt32(il, at), typeArguments, methodArguments)!);
+                yield return new(code, method.Module.ResolveMember(BitConverter.ToInt32(il, at), typeArguments, methodArguments)!);
             }
 
             at += code.OperandType switch
@@ -54,4 +53,6 @@ internal static class Instructions
             };
         }
     }
+
+    public sealed record Mention(OpCode Code, MemberInfo Member);
 }

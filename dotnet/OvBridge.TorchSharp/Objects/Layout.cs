@@ -11,7 +11,7 @@ internal sealed record Member(int Offset, int Size, Type Type, FieldInfo? Field,
     public bool IsReference { get; } = !Type.IsValueType && !Type.IsPointer && !Type.IsFunctionPointer;
 
     /// <summary>It keeps its value for the life of its object.</summary>
-    public bool IsFixed => Field is { } outer && (outer.IsInitOnly || TorchInternals.IsSetOnce(outer));
+    public bool IsFixed { get; } = Field is not null && (Field.IsInitOnly || TorchInternals.IsSetOnce(Field));
 }
 
 /// <summary>Where a type keeps its data, with structs flattened. For an array, that of one element.</summary>
@@ -38,9 +38,11 @@ internal sealed class Layout
             Members = [.. type.BaseType is { } parent ? Of(parent).Members : [], .. OwnMembers(type)];
         }
 
+        Array.Sort(Members, (a, b) => a.Offset - b.Offset);
         HasReferences = Members.Any(member => member.IsReference);
     }
 
+    /// <summary>In the order of their offsets.</summary>
     public Member[] Members { get; }
 
     public int ElementSize { get; }
@@ -57,18 +59,26 @@ internal sealed class Layout
 
     private static IEnumerable<Member> Flatten(Type type, int offset, FieldInfo? field, string name) =>
         type.IsValueType && !IsPrimitive(type)
-            ? Of(type).Members.Select(inner => inner with { Offset = offset + inner.Offset, Field = field, Name = Join(name, inner.Name) })
+            ? Of(type).Members.Select(inner => new Member(offset + inner.Offset, inner.Size, inner.Type, field, Join(name, inner.Name)))
             : [new(offset, SizeOf(type), type, field, name)];
 
-    private static IEnumerable<Member> OwnMembers(Type type)
+    private static List<Member> OwnMembers(Type type)
     {
+        List<Member> members = [];
         FieldInfo[] fields = type.GetFields(Declared);
         int[] offsets = OffsetsOf(type, fields);
         // Inline arrays and fixed buffers declare only their first element.
         bool repeats = type.IsDefined(typeof(InlineArrayAttribute)) || type.IsDefined(typeof(UnsafeValueTypeAttribute));
-        return fields.SelectMany((field, i) => Enumerable
-            .Range(0, repeats ? SizeOf(type) / SizeOf(field.FieldType) : 1)
-            .SelectMany(n => Flatten(field.FieldType, offsets[i] + (n * SizeOf(field.FieldType)), field, SourceName(field))));
+        for (int i = 0; i < fields.Length; i++)
+        {
+            int size = SizeOf(fields[i].FieldType);
+            for (int n = 0; n < (repeats ? SizeOf(type) / size : 1); n++)
+            {
+                members.AddRange(Flatten(fields[i].FieldType, offsets[i] + (n * size), fields[i], SourceName(fields[i])));
+            }
+        }
+
+        return members;
     }
 
     // Only the JIT knows offsets: this asks it for the address of each field of an imaginary object.

@@ -12,6 +12,7 @@ internal sealed class ObjectGraph
     private const int MaxBytes = 64 << 20;
 
     private readonly Dictionary<object, int> _positions = new(ReferenceEqualityComparer.Instance);
+    private readonly Dictionary<Layout, Member[]> _followed = [];
     private readonly Rules _rules;
     private long _bytes;
 
@@ -19,7 +20,7 @@ internal sealed class ObjectGraph
     public ObjectGraph(object?[] roots, Rules rules)
     {
         _rules = rules;
-        Add(roots, -1);
+        Add(roots, null);
         for (int i = 0; i < Nodes.Count; i++)
         {
             if (!Nodes[i].IsLeaf)
@@ -29,22 +30,24 @@ internal sealed class ObjectGraph
         }
     }
 
-    /// <summary>The first is the array of roots. <c>Edge</c> is the edge by which a node was first reached.</summary>
-    public List<(object Value, int Edge, bool IsLeaf)> Nodes { get; } = [];
+    /// <summary>The first is the array of roots.</summary>
+    public List<Node> Nodes { get; } = [];
 
     public List<Edge> Edges { get; } = [];
 
-    public List<(Slot Slot, int Length, Member Member)> Values { get; } = [];
+    public List<Datum> Values { get; } = [];
+
+    /// <summary>The fields that the rules left out.</summary>
+    public List<FieldInfo> Unfollowed { get; } = [];
 
     public int PositionOf(object value) => _positions.GetValueOrDefault(value, -1);
 
     /// <summary>The edges that lead to this one, from the nearest outwards, starting with itself.</summary>
     public IEnumerable<Edge> Ancestry(Edge edge)
     {
-        yield return edge;
-        for (int parent = Nodes[edge.From].Edge; parent >= 0; parent = Nodes[Edges[parent].From].Edge)
+        for (Edge? step = edge; step is not null; step = Nodes[step.From].Edge)
         {
-            yield return Edges[parent];
+            yield return step;
         }
     }
 
@@ -117,22 +120,28 @@ internal sealed class ObjectGraph
         || (Code.IsFramework(field) && (field.Name == "_version" || (field.DeclaringType!.Name == typeof(Dictionary<,>).Name
             && field.Name is not ("_entries" or "_count" or "_freeCount" or "_comparer")))));
 
-    private int Add(object? value, int edge)
+    private int Add(object value, Edge? edge)
     {
-        if (value is null)
-        {
-            return -1;
-        }
-
         if (_positions.TryAdd(value, Nodes.Count))
         {
             Type type = value.GetType();
-            bool opaque = value is Tensor or SafeHandle or DisposeScope
-                || (Code.IsFramework(type) && value is not Delegate && !IsData(type));
-            Nodes.Add((value, edge, opaque || !_rules.Enters(value)));
+            bool opaque = value is string or Tensor or SafeHandle or DisposeScope || (Code.IsFramework(type) && value is not Delegate && !IsData(type));
+            Nodes.Add(new(value, edge, opaque || !_rules.Enters(value)));
         }
 
         return _positions[value];
+    }
+
+    private Member[] FollowedMembers(Layout layout)
+    {
+        if (!_followed.TryGetValue(layout, out Member[]? members))
+        {
+            Member[] kept = Array.FindAll(layout.Members, member => _rules.WithBookkeeping || !IsBookkeeping(member.Field));
+            _followed[layout] = members = Array.FindAll(kept, member => member.Field is null || _rules.Follows(member.Field));
+            Unfollowed.AddRange(kept.Where(member => member.Field is not null && !_rules.Follows(member.Field)).Select(member => member.Field!));
+        }
+
+        return members;
     }
 
     private void Expand(int node)
@@ -149,7 +158,7 @@ internal sealed class ObjectGraph
         Layout layout = Layout.Of(owner.GetType());
         if (owner is not Array array)
         {
-            foreach (Member member in _rules.MembersOf(layout))
+            foreach (Member member in FollowedMembers(layout))
             {
                 Visit(node, new Slot(owner, member.Offset), member, -1);
             }
@@ -158,20 +167,20 @@ internal sealed class ObjectGraph
         }
 
         // A list's spare capacity is none of its contents.
-        object? holder = node == 0 ? null : Edges[Nodes[node].Edge].Slot.Owner;
+        object? holder = Nodes[node].Edge?.Slot.Owner;
         bool isList = holder?.GetType().Name == typeof(List<>).Name && Code.IsFramework(holder.GetType()) && !_rules.WithBookkeeping;
         int length = isList ? Math.Min(((IList)holder!).Count, array.Length) : array.Length;
         _bytes += (long)length * layout.ElementSize;
         CheckSize();
         if (!layout.HasReferences)
         {
-            Values.AddRange(layout.Members.Take(1).Select(member => (Slot.Element(array, 0, 0), length * layout.ElementSize, member)));
+            Values.AddRange(layout.Members.Take(1).Select(member => new Datum(new(array, Slot.StartOf(array)), length * layout.ElementSize, member)));
             return;
         }
 
         for (int i = 0; i < length; i++)
         {
-            int start = Slot.Element(array, i, layout.ElementSize).Offset;
+            int start = Slot.StartOf(array) + (i * layout.ElementSize);
             foreach (Member member in layout.Members)
             {
                 Visit(node, new Slot(array, start + member.Offset), member, i);
@@ -184,14 +193,15 @@ internal sealed class ObjectGraph
         CheckSize();
         if (!member.IsReference)
         {
-            Values.Add((slot, member.Size, member));
+            Values.Add(new(slot, member.Size, member));
             return;
         }
 
         object? target = Substitution.Original(slot.Reference);
         bool holdsTensor = target is Tensor || (target is null && (node == 0 || member.Type.IsAssignableTo(typeof(Tensor))));
-        int to = holdsTensor && _rules.IsVariable(slot) ? -1 : Add(target, Edges.Count);
-        Edges.Add(new Edge(node, to, slot, member, index, target, holdsTensor));
+        var edge = new Edge(node, slot, member, index, target, holdsTensor);
+        edge.To = target is null || (holdsTensor && _rules.IsVariable(slot)) ? -1 : Add(target, edge);
+        Edges.Add(edge);
     }
 
     private void CheckSize()
@@ -211,7 +221,7 @@ internal sealed class ObjectGraph
             return edge.Member.Name;
         }
 
-        if (Edges[Nodes[edge.From].Edge].Slot.Owner is IDictionary)
+        if (Nodes[edge.From].Edge!.Slot.Owner is IDictionary)
         {
             // A key is the first reference of its entry, or else a number.
             Member key = Layout.Of(edge.Slot.Owner.GetType()).Members.FirstOrDefault(member => member.Type == typeof(string)) ?? edge.Member;
@@ -224,14 +234,22 @@ internal sealed class ObjectGraph
         return Layout.Join($"{edge.Index}", edge.Member.Name);
     }
 
-    /// <summary>A reference. <c>To</c> is -1 for null and for a variable, and <c>Index</c> is -1 outside arrays.</summary>
-    public sealed record Edge(int From, int To, Slot Slot, Member Member, int Index, object? Target, bool HoldsTensor);
+    /// <summary>An object, and the edge by which it was first reached.</summary>
+    public sealed record Node(object Value, Edge? Edge, bool IsLeaf);
+
+    /// <summary>A reference. <c>Index</c> is -1 outside arrays.</summary>
+    public sealed record Edge(int From, Slot Slot, Member Member, int Index, object? Target, bool HoldsTensor)
+    {
+        /// <summary>-1 for null and for a variable.</summary>
+        public int To { get; set; }
+    }
+
+    /// <summary>A primitive, or all the elements of an array that holds no reference.</summary>
+    public sealed record Datum(Slot Slot, int Length, Member Member);
 
     /// <summary>How far a graph reaches.</summary>
     public sealed class Rules
     {
-        private readonly Dictionary<Layout, Member[]> _members = [];
-
         public Func<object, bool> Enters { get; init; } = _ => true;
 
         public Func<FieldInfo, bool> Follows { get; init; } = _ => true;
@@ -241,8 +259,5 @@ internal sealed class ObjectGraph
 
         /// <summary>Copying or restoring objects needs all of their fields. Comparing them does not.</summary>
         public bool WithBookkeeping { get; init; }
-
-        internal Member[] MembersOf(Layout layout) => CollectionsMarshal.GetValueRefOrAddDefault(_members, layout, out _) ??=
-            [.. layout.Members.Where(member => member.Field is not { } field || (Follows(field) && (WithBookkeeping || !IsBookkeeping(field))))];
     }
 }

@@ -4,27 +4,23 @@ using System.Runtime.InteropServices;
 namespace OvBridge;
 
 /// <summary>A place in an object: a field or an array element. Reading one costs no reflection.</summary>
-internal readonly struct Slot(object owner, int offset) : IEquatable<Slot>
+/// <remarks>
+/// The small types of this library are classes, not structs or tuples. The framework's collections and LINQ come
+/// compiled for classes, and compiling them anew for each struct took longer than a model's first calls.
+/// </remarks>
+internal sealed record Slot(object Owner, int Offset)
 {
-    public object Owner { get; } = owner;
+    public ref object? Reference => ref At<object?>(Owner, Offset);
 
-    public int Offset { get; } = offset;
+    public static ref T At<T>(object owner, int offset) =>
+        ref Unsafe.As<byte, T>(ref Unsafe.Add(ref Unsafe.As<StrongBox<byte>>(owner).Value, offset));
 
-    public ref object? Reference => ref Unsafe.As<byte, object?>(ref Start);
+    public static int StartOf(Array array) =>
+        (int)Unsafe.ByteOffset(ref At<byte>(array, 0), ref MemoryMarshal.GetArrayDataReference(array));
 
-    public ref ulong Word => ref Unsafe.As<byte, ulong>(ref Start);
+    public Span<byte> Bytes(int length) => MemoryMarshal.CreateSpan(ref At<byte>(Owner, Offset), length);
 
-    private ref byte Start => ref Unsafe.Add(ref Unsafe.As<StrongBox<byte>>(Owner).Value, Offset);
+    public bool Equals(Slot? other) => ReferenceEquals(Owner, other?.Owner) && Offset == other.Offset;
 
-    public static Slot Element(Array array, int index, int size) => new(
-        array,
-        (int)Unsafe.ByteOffset(ref new Slot(array, 0).Start, ref MemoryMarshal.GetArrayDataReference(array)) + (index * size));
-
-    public Span<byte> Bytes(int length) => MemoryMarshal.CreateSpan(ref Start, length);
-
-    public bool Equals(Slot other) => ReferenceEquals(Owner, other.Owner) && Offset == other.Offset;
-
-    public override bool Equals(object? obj) => obj is Slot other && Equals(other);
-
-    public override int GetHashCode() => HashCode.Combine(RuntimeHelpers.GetHashCode(Owner), Offset);
+    public override int GetHashCode() => RuntimeHelpers.GetHashCode(Owner) + Offset;
 }

@@ -3,7 +3,7 @@ namespace OvBridge;
 /// <summary>Puts objects in place of others for the length of a call. Threads that overlap share a substitute.</summary>
 internal sealed class Substitution : IDisposable
 {
-    private static readonly Dictionary<Slot, (object Substitute, int Users)> Installed = [];
+    private static readonly Dictionary<Slot, int> Users = [];
 
     private readonly List<Slot> _slots = [];
 
@@ -18,19 +18,19 @@ internal sealed class Substitution : IDisposable
     /// <summary>Does nothing, and returns false, if the slot no longer holds what the substitute stands in for.</summary>
     public bool Add(Slot slot, object substitute)
     {
-        lock (Installed)
+        lock (Users)
         {
             if (Original(slot.Reference) != Original(substitute))
             {
                 return false;
             }
 
-            if (!Installed.TryGetValue(slot, out var entry))
+            if (Original(slot.Reference) == slot.Reference)
             {
-                slot.Reference = entry.Substitute = substitute;
+                slot.Reference = substitute;
             }
 
-            Installed[slot] = (entry.Substitute, entry.Users + 1);
+            Users[slot] = Users.GetValueOrDefault(slot) + 1;
         }
 
         _slots.Add(slot);
@@ -39,20 +39,16 @@ internal sealed class Substitution : IDisposable
 
     public void Dispose()
     {
-        lock (Installed)
+        lock (Users)
         {
             foreach (Slot slot in _slots)
             {
-                (object substitute, int users) = Installed[slot];
-                if (users > 1)
+                if (--Users[slot] == 0)
                 {
-                    Installed[slot] = (substitute, users - 1);
-                    continue;
+                    Users.Remove(slot);
+                    (slot.Reference as ModulePaths.Hooks)?.HandBack();
+                    slot.Reference = Original(slot.Reference);
                 }
-
-                Installed.Remove(slot);
-                (substitute as ModulePaths.Hooks)?.HandBack();
-                Interlocked.CompareExchange(ref slot.Reference, Original(substitute), substitute);
             }
         }
 
