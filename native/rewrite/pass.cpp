@@ -92,7 +92,7 @@ std::span<const int64_t> Pass::integers(Port port) const {
 
 Port Pass::add(Layer layer) {
   if (layer.outputs.size() == 1) {
-    for (const Rule rule : rules_) {
+    for (const Rule& rule : rules_) {
       if (const std::optional<Port> replacement = rule(*this, layer)) return *replacement;
     }
   }
@@ -118,6 +118,10 @@ Port Pass::constant(const Ints& values) {
 std::string_view attribute(const Layer& layer, std::string_view name) {
   const auto found = std::ranges::find(layer.attributes, name, &Attribute::name);
   return found == layer.attributes.end() ? std::string_view() : found->value;
+}
+
+bool keeps_order(const Layer& layer) {
+  return layer.type == "Reshape" || layer.type == "Squeeze" || layer.type == "Unsqueeze";
 }
 
 void set_attribute(Layer& layer, Attribute attribute) {

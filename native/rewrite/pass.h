@@ -1,6 +1,8 @@
 // One pass over a network: it copies the layers that the outputs need, in order, and offers each to some rules.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,7 +17,7 @@ namespace ovb::rewrite {
 class Pass;
 
 // Gives a port with the value of the layer's only output, or nothing. The layer's inputs are already rewritten.
-using Rule = std::optional<Port> (*)(Pass& pass, const Layer& layer);
+using Rule = std::function<std::optional<Port>(Pass& pass, const Layer& layer)>;
 
 class Pass {
  public:
@@ -53,5 +55,6 @@ class Pass {
 
 std::string_view attribute(const Layer& layer, std::string_view name);  // Empty if there is none.
 void set_attribute(Layer& layer, Attribute attribute);
+bool keeps_order(const Layer& layer);  // Whether it only gives its input another shape.
 
 }  // namespace ovb::rewrite

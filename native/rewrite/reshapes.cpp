@@ -7,10 +7,6 @@
 namespace ovb::rewrite {
 namespace {
 
-bool keeps_order(const Layer& layer) {
-  return layer.type == "Reshape" || layer.type == "Squeeze" || layer.type == "Unsqueeze";
-}
-
 // Whether the Reshape would give its shape to an input of any other shape too.
 bool names_its_shape(const Pass& pass, const Layer& layer) {
   const std::span<const int64_t> sizes = pass.integers(layer.inputs[1]);

@@ -11,7 +11,7 @@ void simplify(Network& network) {
   Pass::run(network, {});
   Pass::run(network, std::to_array<Rule>({absorb_transpose, unflatten_linear, unflatten_batches, fold_scale, fold_shift,
                                           fuse_gelu, fuse_standardization}));
-  Pass::run(network, {});  // Frees the layers that were replaced.
+  Pass::run(network, std::array{separate_kernels()});
 }
 
 }  // namespace ovb::rewrite

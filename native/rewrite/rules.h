@@ -25,4 +25,8 @@ std::optional<Port> fuse_gelu(Pass& pass, const Layer& layer);
 // (x - mean) / sqrt(variance + eps).
 std::optional<Port> fuse_standardization(Pass& pass, const Layer& layer);
 
+// separation.cpp
+// Puts a reshape where the CPU plugin would crash while fusing. It keeps state, so each pass needs its own.
+Rule separate_kernels();
+
 }  // namespace ovb::rewrite

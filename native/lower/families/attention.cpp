@@ -74,8 +74,8 @@ Lowered flash_attention(const Call& call) {
   if (keeps_every_row) return attend(heads, bias, scale, false);
 
   // A row that is masked entirely gives zeros.
-  const Value kept = any(bias > -kInfinity, {-1}, true);
-  return attend(heads, where(kept, bias, 0.0), scale, false) * cast(kept, DType::f32);
+  const Value kept = any(bias > -kInfinity, {-1}, false);
+  return attend(heads, where(unsqueeze(kept, -1), bias, 0.0), scale, false) * unsqueeze(cast(kept, DType::f32), -1);
 }
 
 // In the fast paths any mask is boolean, and true hides a key.

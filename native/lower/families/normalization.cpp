@@ -12,9 +12,9 @@
 namespace ovb::lower {
 namespace {
 
-// PyTorch's kernels each regroup the arithmetic in their own way, which shows only where a value is not finite.
-void require_finite_arguments(const Call& call) {
-  for (const char* name : {"input", "weight", "bias"}) {
+// PyTorch's kernels each regroup the arithmetic in their own way, which shows only where a weight is not finite.
+void require_finite_weights(const Call& call) {
+  for (const char* name : {"weight", "bias"}) {
     if (call.has(name)) require_finite(call.tensor(name));
   }
 }
@@ -65,7 +65,7 @@ Value with_running_statistics(const Call& call) {
 }
 
 Lowered with_batch_statistics(const Call& call) {
-  require_finite_arguments(call);
+  require_finite_weights(call);
   const Value x = call.tensor("input");
   Ints dims = dims_from(x, 2);
   if (dims.empty() || x.size(0) != 1) dims.insert(dims.begin(), 0);
@@ -104,7 +104,7 @@ Lowered batch_norm(const Call& call) {
 }
 
 Lowered layer_norm(const Call& call) {
-  require_finite_arguments(call);
+  require_finite_weights(call);
   const Value x = call.tensor("input");
   const Ints dims = dims_from(x, x.rank() - std::ssize(call.sizes("normalized_shape")));
   const Value y =
@@ -113,7 +113,7 @@ Lowered layer_norm(const Call& call) {
 }
 
 Lowered group_norm(const Call& call) {
-  require_finite_arguments(call);
+  require_finite_weights(call);
   const Value x = call.tensor("input");
   const int64_t groups = call.integer("group");
   const Shape shape = x.shape();

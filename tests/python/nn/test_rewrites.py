@@ -101,3 +101,27 @@ def test_encoder_layer(tmp_path):
     layers = exported_layers(model, tmp_path, (2, 5, 8))
     expected = {"MatMul": 6, "ScaledDotProductAttention": 1, "MVN": 2, "ReLU": 1, "Transpose": 4, "Reshape": 4}
     assert {kind: layers[kind] for kind in expected} == expected
+
+
+def perceptron():
+    return nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 4))
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda mlp, x: (y := x + 1) + mlp(y), (3, 4)),
+        (
+            lambda _, x: F.scaled_dot_product_attention(x, x, x).transpose(1, 2) * x.view(2, 16, 2, 8).cumsum(0).sin(),
+            (2, 2, 16, 8),
+        ),
+        (lambda _, x: ((y := (x @ x.mT).softmax(-1) @ x) * (x * x)).cumsum(0) + y, (2, 2, 16, 8)),
+    ],
+    ids=["residual perceptron", "gated attention", "hand-written attention"],
+)
+def test_arithmetic_after_a_closed_kernel_does_not_crash_the_plugin(tmp_path, function, shape):
+    assert exported_layers(randomise(Lambda(function, perceptron())), tmp_path, shape)["Squeeze"] > 0
+
+
+def test_plain_perceptron_is_left_whole(tmp_path):
+    assert exported_layers(randomise(perceptron()), tmp_path, (3, 4)) == {"MatMul": 2, "Add": 2, "ReLU": 1}

@@ -1,0 +1,94 @@
+// Works around a crash in the CPU plugin of OpenVINO 2026.4. It compiles attention, and runs of small matrix products,
+// into closed kernels. It then crashes on an elementwise layer that reads one of those and another elementwise layer.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "rewrite/rules.h"
+
+namespace ovb::rewrite {
+namespace {
+
+// What a value comes from, through nothing but layers that such a kernel may take in.
+struct Origin {
+  bool constant = false;
+  bool product = false;  // Of a matrix and a weight.
+  bool softmax = false;
+  bool kernel = false;
+};
+
+bool joins(const Layer& layer) {
+  constexpr auto kTypes = std::to_array<std::string_view>(
+      {"Add", "Subtract", "Multiply", "Divide", "Maximum", "Minimum", "Power", "Mod", "FloorMod", "Select", "Equal",
+       "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr", "LogicalXor"});
+  return std::ranges::find(kTypes, layer.type) != kTypes.end();
+}
+
+class Separator {
+ public:
+  std::optional<Port> operator()(Pass& pass, const Layer& layer) {
+    if (!joins(layer) || !may_crash(pass, layer)) return std::nullopt;
+    // A reshape ends a kernel, and copies nothing.
+    PortType result = layer.outputs.front();
+    Layer apart = layer;
+    Shape& shape = apart.outputs.front().shape;
+    shape.insert(shape.begin(), 1);
+    for (Port& input : apart.inputs) {
+      if (!origin(pass, input).kernel) continue;
+      PortType type = pass.type(input);
+      Ints axes(shape.size() - type.shape.size());
+      std::iota(axes.begin(), axes.end(), 0);
+      type.shape.insert(type.shape.begin(), axes.size(), 1);
+      input = pass.add({"Unsqueeze", 1, {input, pass.constant(axes)}, {}, {type}, layer.name});
+    }
+    return pass.add({"Squeeze", 1, {pass.add(apart), pass.constant(Ints{0})}, {}, {result}, layer.name});
+  }
+
+ private:
+  bool may_crash(const Pass& pass, const Layer& layer) {
+    const auto may_be_elementwise = [&](Port port) {
+      return !origin(pass, port).constant && pass.match(port, "Parameter") == nullptr && !keeps_order(pass.layer(port));
+    };
+    return std::ranges::any_of(layer.inputs, [&](Port first) {
+      return origin(pass, first).kernel && std::ranges::any_of(layer.inputs, [&](Port second) {
+               return second != first && may_be_elementwise(second);
+             });
+    });
+  }
+
+  Origin origin(const Pass& pass, Port port) {
+    while (std::ssize(origins_) <= port.layer) {
+      origins_.push_back(derive(pass.layer({static_cast<int32_t>(origins_.size()), 0})));
+    }
+    return known(port);
+  }
+
+  Origin known(Port port) const { return origins_.at(static_cast<size_t>(port.layer)); }
+
+  Origin derive(const Layer& layer) const {
+    const auto any_input = [&](bool Origin::* flag) {
+      return std::ranges::any_of(layer.inputs, [&](Port input) { return known(input).*flag; });
+    };
+    if (layer.type == "Parameter") return {};
+    if (std::ranges::all_of(layer.inputs, [&](Port input) { return known(input).constant; })) return {.constant = true};
+    if (layer.type == "ScaledDotProductAttention") return {.kernel = true};
+    const Origin first = known(layer.inputs.front());
+    if (layer.type == "MatMul") {
+      const bool product = layer.outputs.front().shape.size() <= 2 && known(layer.inputs[1]).constant;
+      return {.product = product, .kernel = first.softmax || (product && first.product)};
+    }
+    if (keeps_order(layer)) return {.softmax = first.softmax};
+    if (!joins(layer) && layer.inputs.size() > 1 && layer.type != "Transpose" && layer.type != "PReLU") return {};
+    return {.product = any_input(&Origin::product),
+            .softmax = layer.type == "SoftMax" || any_input(&Origin::softmax),
+            .kernel = any_input(&Origin::kernel)};
+  }
+
+  std::vector<Origin> origins_;  // For each layer so far.
+};
+
+}  // namespace
+
+Rule separate_kernels() { return Separator(); }
+
+}  // namespace ovb::rewrite
