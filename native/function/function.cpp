@@ -114,6 +114,7 @@ void Function::raise_if_no_fallback(const std::vector<Fallback>& fallbacks) cons
 }
 
 void Function::fall_back(Fallback fallback) const {
+  if (!options_.enabled) return;
   if (fallback.module.empty()) fallback.module = module_;
   raise_if_no_fallback({fallback});
   reporter_->placed({{}, {fallback}});

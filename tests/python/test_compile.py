@@ -148,6 +148,14 @@ def test_names_may_hold_any_text():
     )
 
 
+def test_a_disabled_model_runs_eagerly_without_a_word(net, recwarn):
+    fast, x = ovbridge.compile(net, enabled=False), image()
+    with torch.enable_grad():
+        fast.train()(x)
+    assert all(torch.equal(fast.eval()(x), net(x)) for _ in range(4))
+    assert (fast.report().traces, fast.report().fell_back, len(recwarn)) == (0, [], 0)
+
+
 def test_forward_can_be_replaced_by_its_compiled_form(net):
     x = image()
     expected = net(x)

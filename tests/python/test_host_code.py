@@ -58,6 +58,10 @@ def writing_to_an_array(x):
     return x * float(array[0])
 
 
+torch.library.define("ovbridge_test::scaled", "(Tensor x, Tensor n) -> Tensor")
+torch.library.impl("ovbridge_test::scaled", "CompositeImplicitAutograd", lambda x, n: x * n.tolist()[0])
+
+
 def packed(x, n):
     lengths = torch.cat([n.clamp(min=1) + 2, n.clamp(min=1)])
     sequence = nn.utils.rnn.pack_padded_sequence(x.view(6, 1, 1).expand(6, 2, 1), lengths)
@@ -77,6 +81,9 @@ READS = {
     "pointer": lambda x, n: through_a_pointer(x),
     "text": lambda x, n: x * sum(map(ord, str(n))),
     "format": lambda x, n: x * int(f"{n[0]:d}"),
+    "format of a vector": lambda x, n: x * sum(map(ord, f"{n}")),
+    "long index list": lambda x, n: x[[n[0]] * 40],
+    "composite custom op": lambda x, n: torch.ops.ovbridge_test.scaled(x, n),
     "tensor of tensors": lambda x, n: T([x.sum(), x.max()]),
     "legacy tensor of tensors": lambda x, n: torch.Tensor([x.sum(), x.max()]),
     "index list of tensors": lambda x, n: x.view(1, 6)[:, [n[0], n[0] + 1]],

@@ -1,5 +1,6 @@
 """Catches the uses of a tensor that never reach the dispatcher."""
 
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ovbridge._torch.ops import skips_autograd
+from ovbridge._torch.origins import is_library_file
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.tensors import tensors_in, torch_c
 
@@ -23,9 +25,10 @@ _REFUSED = {
     "_version": ("the model's code counts the writes to a tensor", "do without that"),
 }
 # These call `item()`, which the dispatcher sees unless a constructor such as `torch.Tensor([x])` has switched it off.
-_CONVERSIONS = frozenset({"__float__", "__int__", "__index__", "__bool__", "__complex__"})
+_CONVERSIONS = frozenset({"__float__", "__int__", "__index__", "__bool__", "__complex__", "__format__"})
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 _INDEXING = frozenset({"__getitem__", "__setitem__"})
+_SHORTEST_INDEX_LIST = 32  # As an index, a shorter list of tensors counts as a tuple.
 # Composite ops that read an argument's values themselves: its position and its keyword.
 _READ_ARGUMENTS = {
     "tolist": (0, "self"),
@@ -43,6 +46,13 @@ def _name_of(function: Any) -> str:
     if name in ("__get__", "__set__"):
         return getattr(function.__self__, "__name__", "") + ("=" if name == "__set__" else "")
     return name.partition(".")[0]
+
+
+def _is_foreign(function: Any) -> bool:
+    """Whether a function that defers to function modes may be written by someone other than PyTorch."""
+    if isinstance(function, types.FunctionType):
+        return not is_library_file(function.__code__.co_filename)
+    return isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
 
 
 class HostReads:
@@ -63,7 +73,7 @@ class HostReads:
     def __torch_function__(
         self,
         function: Callable[..., Any],
-        types: object,
+        classes: object,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
@@ -82,11 +92,11 @@ class HostReads:
             with torch_c._AutoDispatchBelowAutograd():
                 return function(*args, **kwargs)
         ops_before = recorder.op_count
-        recorder.in_fft = name.startswith("fft_")
+        recorder.torch_function, recorder.is_function_foreign = name, _is_foreign(function)
         try:
             result = function(*args, **kwargs)
         finally:
-            recorder.in_fft = False
+            recorder.torch_function, recorder.is_function_foreign = "", False
         if name in _CONVERSIONS and recorder.op_count == ops_before:
             recorder.read(name, args[0])
         return result
@@ -98,6 +108,8 @@ class HostReads:
         if name in _INDEXING:
             # A list inside an index becomes a tensor, as it would in `torch.tensor`.
             parts = args[1] if isinstance(args[1], (tuple, list)) else ()
+            if isinstance(parts, list) and len(parts) >= _SHORTEST_INDEX_LIST:
+                return tensors_in(parts)
             return tensors_in([part for part in parts if isinstance(part, (list, tuple))])
         if name in _READ_ARGUMENTS:
             position, keyword = _READ_ARGUMENTS[name]

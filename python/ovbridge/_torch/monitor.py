@@ -37,7 +37,7 @@ _IMPURE = re.compile(
     r"""
       builtins\.(print|input|breakpoint|globals)$
     | numpy\.(random|load|save|fromfile|ctypeslib)
-    | torch\.(random\.|serialization\.|set_num_|_C\.Generator|utils\.(data|tensorboard)\.)
+    | torch\.(random\.|serialization\.|set_num_|_C\.(Generator|_to_dlpack)|utils\.(data|tensorboard)\.)
     | torch\.(jit\.Script|_C\.Script|jit\._async\.|_dynamo\.eval_frame\.|_higher_order_ops\.)
     """,
     re.VERBOSE,
@@ -138,6 +138,10 @@ def _started(recorder: Recorder, code: types.CodeType, frame: types.FrameType) -
         recorder.give_up("import", "the model's code imports a module anew", "import it beforehand", may_pass=True)
     else:
         recorder.snapshot.add_code(code, frame.f_globals)
+        # PyTorch has set the function mode aside, so reads would go unnoticed. Generated code makes none.
+        if recorder.is_function_foreign and code.co_filename != "<string>":
+            cause = f"{code.co_qualname} runs inside a function of PyTorch"
+            recorder.give_up(recorder.torch_function, cause, "register it with torch.library.custom_op", may_pass=True)
 
 
 def _on_call(code: types.CodeType, offset: int, callee: object, receiver: object) -> object:

@@ -51,9 +51,13 @@ class Op:
         self.is_custom = overload.namespace != "aten"
         self.is_random = torch.Tag.nondeterministic_seeded in overload.tags
         self.varies = torch.Tag.dynamic_output_shape in overload.tags or self.is_custom
-        self.is_composite = self.name not in _CHECKS and (
-            torch_c._dispatch_has_kernel_for_dispatch_key(overload.name(), _COMPOSITE)
-            and not torch_c._dispatch_has_kernel_for_dispatch_key(overload.name(), torch_c.DispatchKey.CPU)
+        self.is_composite = (
+            not self.is_custom
+            and self.name not in _CHECKS
+            and (
+                torch_c._dispatch_has_kernel_for_dispatch_key(overload.name(), _COMPOSITE)
+                and not torch_c._dispatch_has_kernel_for_dispatch_key(overload.name(), torch_c.DispatchKey.CPU)
+            )
         )
         self.is_query = self.name in _QUERIES or overload.namespace in ("profiler", "prim")
         self.returns_host_values = self.name not in _CHECKS and any(

@@ -46,7 +46,8 @@ class Recorder:
         self.tolerated = tolerated  # The `op` of each problem that does not count as one.
         self.may_pass = False  # Whether the problem may be one of the first call only.
         self.busy = False  # Whether the code that runs now is ours or an op's, and not the model's.
-        self.in_fft = False  # There a lazy conjugate is of a temporary, or is only read, so a copy does as well.
+        self.torch_function = ""  # The function of PyTorch that the model's code is in the middle of calling.
+        self.is_function_foreign = False  # Whether that may itself be the model's code.
         self.op_count = 0
         self._needs = ffi.new("ovb_needs*")
         self._storages: dict[int, StorageWeakRef] = {}
@@ -150,7 +151,8 @@ class Recorder:
                 return op.run_composite(args, kwargs)
         if self._decomposing and (op in self._decomposing or op.is_custom or op.is_random or op.returns_host_values):
             raise _NotDecomposable
-        if self.in_fft and op.name == "aten::_conj":
+        if op.name == "aten::_conj" and self.torch_function.startswith("fft_"):
+            # It is of a temporary, or is only read, so a copy does as well as the lazy view.
             with self.recording():
                 return torch.ops.aten._conj_physical.default(*args)
         arguments = op.bind(args, kwargs)

@@ -82,7 +82,7 @@ class Snapshot:
         self._python_modules: list[types.ModuleType] = []
         self._codes: set[int] = set()
         self._names: set[str] = {"forward"}  # All that the code that ran mentions.
-        self._storages: dict[int, int] = {}
+        self._storages: set[int] = set()
         self._queue: deque[tuple[object, Place]] = deque()
         self._queue.append((roots[0], Place(path, path, "")))
         for index, root in enumerate(roots[1:]):
@@ -142,7 +142,7 @@ class Snapshot:
 
     def index_storages(self) -> None:
         """Note which memory the tensors use now, for `aliases`."""
-        self._storages = {storage_id(tensor): index for index, tensor in enumerate(self.tensors)}
+        self._storages = set(map(storage_id, self.tensors))
 
     def shares_memory(self, tensor: Tensor) -> bool:
         return storage_id(tensor) in self._storages
@@ -305,8 +305,9 @@ class Snapshot:
     def _add_members(self, module: types.ModuleType, names: Iterable[str]) -> None:
         members = vars(module)
         found = [name for name in names if name in members]
-        name = members.get("__name__", "")
-        self._add_namespace(members, Place(name, "", ""), found, follow=not is_library_name(name))
+        place = Place(members.get("__name__", ""), "", "")
+        library = is_library_name(place.path)
+        self._add_namespace(members, place, found if library else names, follow=not library)
         self._follow([members[name] for name in found if isinstance(members[name], types.ModuleType)], _ROOT)
 
     def _add_namespace(self, members: Contents, place: Place, names: Iterable[str], follow: bool = True) -> None:
