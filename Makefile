@@ -23,7 +23,7 @@ DIGITS_DATA = "$$(python -c 'import importlib.resources as r; print(r.files("skl
 DIGITS_CSHARP := dotnet samples/csharp/bin/Release/net10.0/Digits.dll
 DIGITS_PYTHON := python samples/python/digits.py
 
-.PHONY: build environment core tap test test-slow lint format demo dist bench clean
+.PHONY: build environment core tap test test-slow lint format conformance demo dist bench clean
 .NOTPARALLEL:
 
 build: core tap
@@ -43,6 +43,9 @@ tap: core
 
 test test-slow lint format: environment
 	@python tools/check.py $@ --jobs $(JOBS)
+
+conformance: core
+	cd tests/python && python -m conformance --dtype all --page ../../docs/operators.md
 
 demo: tap
 	dotnet build samples/csharp $(DOTNET_FLAGS)

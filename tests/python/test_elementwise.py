@@ -170,6 +170,10 @@ def test_abs_of_a_vector():
     assert_identical(compute, T([-1.0, 2.0, -3.0]))
 
 
+def test_a_product_squeezed_to_a_number():
+    assert_each_close(lambda a, b: (a @ b).squeeze() * 3, torch.rand(1, 2), torch.rand(2, 1))
+
+
 def test_parts_of_floats():
     x = torch.cat([2 ** torch.arange(-20.0, 20), -(2 ** torch.arange(5.0)), torch.randn(100) * 100])
     x = torch.cat([x, x.nextafter(T(0.0))])

@@ -110,6 +110,9 @@ Value reshape(const Value& x, const Shape& shape) {
 
   Value source = x;
   while (is_reshape(source) && source.input(0).range() == x.range()) source = source.input(0);
+  // The plugin crashes on a Reshape to no dimensions that follows a MatMul.
+  if (shape.empty() && is_static(source.shape()))
+    return source.rank() == 0 ? source : builder.emit("Squeeze", 1, {source}, {}, result);
   if (const Value merged = plain_reshape(source, result)) return merged;
   if (const Value direct = plain_reshape(x, result)) return direct;
   return builder.emit("Reshape", 1, {source, builder.sizes(shape)}, {{"special_zero", false}}, result);
