@@ -31,7 +31,12 @@ internal sealed class Recipe
         foreach ((object value, ObjectGraph.Edge? edge, _) in graph.Nodes.Where(node => node.IsLeaf))
         {
             var leaf = new Leaf(graph.PositionOf(value));
-            if (value is Tensor tensor)
+            if (value is Tensor { IsInvalid: true })
+            {
+                // Such as the attention weights that were not asked for.
+                leaf = leaf with { HasNoHandle = true };
+            }
+            else if (value is Tensor tensor)
             {
                 bool stored = graph.Edges.Exists(root => root.From == 0 && root.Index > 0 && root.Target == value);
                 leaf = TensorLeaf(leaf, tensor, inputs, scope, stored) with { Output = tensors.Count };
@@ -75,7 +80,7 @@ internal sealed class Recipe
                 made?.Dispose();
             }
 
-            nodes[leaf.Node] = known ?? made;
+            nodes[leaf.Node] = leaf.HasNoHandle ? Tensor.UnsafeCreateTensor(0) : known ?? made;
             if (leaf.Detached)
             {
                 ((Tensor)nodes[leaf.Node]!).DetachFromDisposeScope();
@@ -98,11 +103,6 @@ internal sealed class Recipe
 
     private static Leaf TensorLeaf(Leaf leaf, Tensor tensor, Inputs inputs, DisposeScope scope, bool stored)
     {
-        if (tensor.IsInvalid)
-        {
-            throw CannotRebuild("disposed tensor");
-        }
-
         if (inputs.SlotOf(tensor) is >= 0 and int slot)
         {
             return leaf with { Slot = slot, Detached = stored && tensor.Scope() is null };
@@ -122,5 +122,5 @@ internal sealed class Recipe
         new($"its result holds a {what}, which a replay cannot make", "return tensors, in tuples, collections or plain objects");
 
     /// <summary>Where a leaf of the result comes from: an input slot, an object in the arguments, a constant, or else an output.</summary>
-    private sealed record Leaf(int Node, int Output = -1, int Slot = -1, int Argument = -1, object? Constant = null, bool Detached = false);
+    private sealed record Leaf(int Node, int Output = -1, int Slot = -1, int Argument = -1, object? Constant = null, bool Detached = false, bool HasNoHandle = false);
 }

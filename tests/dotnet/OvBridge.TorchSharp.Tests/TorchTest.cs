@@ -37,7 +37,7 @@ public abstract class TorchTest : IDisposable
 
     protected static Tensor[] Leaves(object result) => result switch
     {
-        null => [],
+        null or Tensor { IsInvalid: true } => [],
         Tensor one => [one],
         ITuple tuple => [.. Enumerable.Range(0, tuple.Length).SelectMany(i => Leaves(tuple[i]))],
         _ => [.. (IEnumerable<Tensor>)result],
