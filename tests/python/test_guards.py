@@ -28,14 +28,14 @@ class Block(nn.Module):
     def __init__(self):
         super().__init__()
         self.linear, self.norm, self.activation = nn.Linear(4, 4), nn.BatchNorm1d(4), nn.LeakyReLU(0.1)
-        self.options = types.SimpleNamespace(gains=[1.0, 2.0], table={"shift": 0.0}, array=numpy.ones(2))
+        self.options = types.SimpleNamespace(gains=[1.0, 2.0], table={"shift": 0.0}, array=numpy.ones(2), ids={1})
         self.unregistered = [nn.Linear(4, 4)]
         self.plain = torch.ones(4)
 
     def forward(self, x):
         options = self.options
         x = self.activation(self.norm(self.linear(x))) + self.unregistered[0](x) * self.plain
-        x = x * sum(options.gains) * float(options.array.sum()) + options.table["shift"]
+        x = x * sum(options.gains) * max(options.ids) * float(options.array.sum()) + options.table["shift"]
         return x * GAIN * settings.factor + self.bias
 
 
@@ -79,6 +79,7 @@ CHANGES = {
     "attribute of a submodule": lambda m, _: setattr(m.activation, "negative_slope", 0.9),
     "list item": lambda m, _: m.options.gains.__setitem__(0, 5.0),
     "list length": lambda m, _: m.options.gains.append(4.0),
+    "set member": lambda m, _: m.options.ids.symmetric_difference_update({1, 2}),
     "dict item": lambda m, _: m.options.table.update(shift=3.0),
     "NumPy array": lambda m, _: m.options.array.fill(3),
     "unregistered layer": lambda m, _: m.unregistered[0].weight.mul_(3),

@@ -2,7 +2,7 @@
 
 import warnings
 import weakref
-from collections.abc import Callable, KeysView, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,25 +17,22 @@ from ovbridge._torch import tracer
 from ovbridge._torch.calls import Call, Unreplayable
 from ovbridge._torch.contexts import Context, Contexts
 from ovbridge._torch.documents import to_document
-from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import Modes, current_modes, is_observed
 from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.origins import LIBRARY_FOLDERS
-from ovbridge._torch.plans import FAILED, Plan, direct_call
+from ovbridge._torch.plans import Plan
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording, prepare_weights
-from ovbridge._torch.retreat import Forward, diverting
+from ovbridge._torch.retreat import Children
+from ovbridge._torch.shortcuts import MISSED, Shortcuts
 from ovbridge._torch.tensors import describe, torch_c
 from ovbridge._torch.tickets import Ticket
 
 if TYPE_CHECKING:
     from ovbridge._torch.symbolic import SideTrace
 
-MAX_SHORTCUTS = 64
-
 _dynamo_callback = torch_c._dynamo.eval_frame.get_eval_frame_callback
 
-type Shortcut = tuple[Guard, KeysView[int], Callable[[Sequence[Tensor]], Any]]
 
 OBSERVED = Fallback(
     "call", "", "a mode, a transform or a hook expects to see each op or module", "call the model outside of it"
@@ -45,18 +42,6 @@ _TRAINING = Fallback(
 )
 
 
-def _signature(values: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[object, ...] | None:
-    """All that a direct plan needs to know about a call on distinct, ordinary tensors. None for any other call."""
-    signature: list[object] = [current_modes(), *keywords]
-    for value in values:
-        if type(value) is not Tensor or not value.is_cpu or value.is_nested or value.layout is not torch.strided:
-            return None
-        if value.__dict__ or value.has_names():
-            return None
-        signature += value.dtype, value.shape, value.stride(), value.requires_grad, value.is_neg()
-    return tuple(signature) if len(values) < 2 or len(set(map(id, values))) == len(values) else None
-
-
 class Function:
     """The contexts, tickets and compiled children of one module or function."""
 
@@ -64,7 +49,6 @@ class Function:
         self.target = target
         # A module without a forward is compiled by its own `__call__`.
         self.by_forward = isinstance(target, Module) and getattr(target.forward, "__func__", None) is not Module.forward
-        self._path = path
         out = ffi.new("ovb_function**")
         above = parent._handle if parent else ffi.NULL
         raise_if_set(lib.ovb_function_create(options, path.encode(errors="replace"), above, out))
@@ -73,11 +57,10 @@ class Function:
         drop = weakref.WeakMethod(self._drop)
         self._contexts = Contexts(target, path, lambda *reason: (method := drop()) and method(*reason))
         self._tickets: dict[int, Ticket] = {}
-        self._shortcuts: dict[object, Shortcut] = {}
+        self._shortcuts = Shortcuts()
         self._forgiven: set[Fallback] = set()
         self._lasting_problem: Fallback | None = None
-        self._modules: Mapping[int, tuple[Module, str]] = {}
-        self._children: dict[int, Function] = {}
+        self._children = Children(target, path)
 
     @property
     def _eager(self) -> Callable[..., Any]:
@@ -99,14 +82,8 @@ class Function:
             if not is_tracing():  # Else the outer trace takes this call in.
                 self.fall_back(OBSERVED)
             return self._eager(*args, **kwargs)
-        if self._shortcuts:
-            values = (*args, *kwargs.values()) if kwargs else args
-            if shortcut := self._shortcuts.get(signature := _signature(values, kwargs)):
-                guard, state, run = shortcut
-                if guard.holds() and state.isdisjoint(map(id, values)) and (result := run(values)) is not FAILED:
-                    return result
-                self._shortcuts.pop(signature, None)
-        return self._select(args, kwargs)
+        result = self._shortcuts.call(args, kwargs)
+        return self._select(args, kwargs) if result is MISSED else result
 
     def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if is_tracing():  # A custom op has made this call, and traces do not nest.
@@ -144,7 +121,7 @@ class Function:
                 break
             if replayed := ticket.replay(plan, call, self._eager):
                 if attempt == 0:
-                    self._add_shortcut(call, ticket, plan, guard)
+                    self._shortcuts.add(call, ticket, plan, guard)
                 return replayed[0]
             attempt += 1
         if decision.action == lib.OVB_ACTION_TRACE:
@@ -152,19 +129,9 @@ class Function:
         if attempt:
             self._poll()
         if decision.action == lib.OVB_ACTION_RETREAT:
-            self._adopt(context.snapshot.modules)
+            self._children.adopt(context.snapshot.modules)
             return self._retreat(call.args, call.kwargs)
         return call.run(self._eager)
-
-    def _add_shortcut(self, call: Call, ticket: Ticket, plan: Plan, guard: Guard) -> None:
-        context = ticket.context
-        if not plan.is_direct or ticket.differentiable or call.variables or context.aliases:
-            return
-        if signature := _signature((*call.args, *call.kwargs.values()), call.kwargs):
-            if len(self._shortcuts) >= MAX_SHORTCUTS:
-                self._shortcuts.clear()
-            run = direct_call(plan, ticket.captured, len(call.inputs), ticket.outcome)
-            self._shortcuts[signature] = (guard, context.snapshot.objects.keys(), run)
 
     def _trace(self, call: Call, context: Context) -> Any:
         document = {"inputs": call.input_descriptions(tracer.positional_parameters(self._eager)), "symbolic": True}
@@ -214,7 +181,7 @@ class Function:
     def _retreat_for_good(self, problem: Fallback, context: Context) -> None:
         self._lasting_problem = problem
         self._contexts.clear()
-        self._adopt(context.snapshot.modules)
+        self._children.adopt(context.snapshot.modules)
         self.fall_back(problem)
 
     def _submit(self, recording: Recording, side: "SideTrace | None", context: Context, generator: Tensor) -> None:
@@ -268,32 +235,6 @@ class Function:
     def _retreat(self, args: Sequence[Any], kwargs: Mapping[str, Any], problem: Fallback | None = None) -> Any:
         if problem:
             self.fall_back(problem)
-        is_module = isinstance(self.target, Module)
-        if len(self._modules) <= is_module and not (is_module and self.target._modules):
-            return self._eager(*args, **kwargs)
         # Without a context, nothing else notices that a child has been replaced.
-        may_search = is_module and problem is not None
-
-        def find(module: Module) -> Forward | None:
-            nonlocal may_search
-            if id(module) not in self._modules and may_search:
-                may_search = False
-                named = {id(each): (each, path) for path, each in self.target.named_modules(prefix=self._path)}
-                if id(module) in named:
-                    self._adopt(named)
-            return self._child(module)
-
-        with diverting(find):
+        with self._children.diverted(lambda child, path: Function(child, b"{}", path, self), search=bool(problem)):
             return self._eager(*args, **kwargs)
-
-    def _adopt(self, modules: Mapping[int, tuple[Module, str]]) -> None:
-        if modules is not self._modules:
-            self._modules = modules
-            self._children = {key: child for key, child in list(self._children.items()) if key in modules}
-
-    def _child(self, module: Module) -> Forward | None:
-        if module is self.target or (found := self._modules.get(id(module))) is None:
-            return None
-        if id(module) not in self._children:
-            self._children[id(module)] = Function(module, b"{}", found[1], self)
-        return self._children[id(module)]

@@ -51,6 +51,14 @@ def list_words(items: list[Any]) -> Words:
     return (id(items) + 2 * _WORD, id(items) + 3 * _WORD), range(first, first + list.__len__(items) * _WORD, _WORD)
 
 
+def set_words(members: object) -> Words:
+    """The count, the size and the address of the table, and the member in each of its entries."""
+    mask, table = _read(id(members) + 4 * _WORD), _read(id(members) + 5 * _WORD)
+    return range(id(members) + 3 * _WORD, id(members) + 6 * _WORD, _WORD), range(
+        table, table + (mask + 1) * 2 * _WORD, 2 * _WORD
+    )
+
+
 def cell_words(cell: object) -> Words:
     return (id(cell) + 2 * _WORD,), ()
 
@@ -118,6 +126,7 @@ def words_are_reliable() -> bool:
     with torch.inference_mode(False):
         base = torch.zeros(4, 4)
         tensor, owner, items, cell = base[:3, :3], torch.nn.Identity(), [0], (lambda: base).__closure__
+        members = {0}
         if cell is None or _read(id(tensor) + 2 * _WORD) != tensor._cdata:
             return False
         views: list[Callable[[Tensor], Tensor]] = [
@@ -140,6 +149,7 @@ def words_are_reliable() -> bool:
             and _notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__dict__", dict(vars(owner))))
             and _notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__class__", torch.nn.Tanh))
             and _notices(list_words(items), lambda: items.__setitem__(0, 1))
+            and _notices(set_words(members), lambda: members.symmetric_difference_update({0, 1}))
             and _notices(cell_words(cell[0]), lambda: setattr(cell[0], "cell_contents", None))
         )
 

@@ -4,7 +4,7 @@ import gc
 import operator
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -41,7 +41,7 @@ class Node:
 
     __slots__ = ("cls", "contents", "names", "owner", "place", "store", "variables")
 
-    def __init__(self, owner: object, store: Store, place: Place, names: list[str] | None = None) -> None:
+    def __init__(self, owner: Any, store: Store, place: Place, names: list[str] | None = None) -> None:
         self.owner, self.cls, self.store, self.place, self.names = owner, type(owner), store, place, names
         self.variables: set[object] = set()
         self.contents = self.read()
@@ -61,15 +61,17 @@ class Node:
 
     def cost(self) -> int:
         """Roughly how many words could be read in the time that it takes to check this node."""
-        if self.store is stores.ELEMENTS and isinstance(self.owner, list):
-            return 2 + len(self.contents)
+        if self.store is stores.ELEMENTS or self.store is stores.MEMBERS:
+            return 4 + 4 * len(self.contents)
         return 3 if self.store.backing(self.owner) is not None else 100 + 10 * len(self.contents)
 
     def words(self) -> guard.Words | None:
         if self.variables:
             return None
-        if self.store is stores.ELEMENTS and isinstance(self.owner, list):
+        if self.store is stores.ELEMENTS:
             return guard.list_words(self.owner)
+        if self.store is stores.MEMBERS:
+            return guard.set_words(self.owner)
         if self.store is stores.CELL:
             return guard.cell_words(self.owner)
         backing = self.store.backing(self.owner)

@@ -1,22 +1,16 @@
 """Steps through the plans that the core makes."""
 
-import struct
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_set, take_json
-from ovbridge._torch.calls import Outcome, Tag
 from ovbridge._torch.ops import decode, find_overload, op_of
-from ovbridge._torch.tensors import DTYPES, address, describe, tensors_in, torch_c
+from ovbridge._torch.tensors import DTYPES, describe, tensors_in, torch_c
 
 type CustomResults = Mapping[int, tuple[list[Tensor], list[Tensor]]]
-
-FAILED = object()
-_ADDRESSES = ffi.typeof("void*[]")
 
 
 class Plan:
@@ -101,30 +95,3 @@ class Run:
             results = tensors_in(step["call"](**arguments))
         for slot, tensor in zip(step["results"], results, strict=True):
             self._slots[slot] = tensor
-
-
-def direct_call(
-    plan: Plan, captured: Sequence[Tensor], input_count: int, outcome: Outcome
-) -> Callable[[Sequence[Tensor]], Any]:
-    """The fastest way to run a direct plan on inputs like those of the trace. It returns FAILED if a check fails."""
-    (step,) = plan.document["steps"]
-    makers = [
-        partial(torch.empty_strided, tuple(output["sizes"]), tuple(output["strides"]), dtype=DTYPES[output["dtype"]])
-        for output in step["outputs"]
-    ]
-    made = [output["slot"] for output in step["outputs"]]
-    order = [made.index(slot) for slot in plan.document["outputs"]]
-    sources, handle, run = step["inputs"], plan.handle, lib.ovb_plan_run
-    pack = struct.Struct(f"{len(sources) + len(makers)}P").pack
-    from_buffer, data_ptr = ffi.from_buffer, Tensor.data_ptr
-
-    def call(inputs: Sequence[Tensor]) -> Any:
-        outputs = [make() for make in makers]
-        addresses = [data_ptr(inputs[i]) if i < input_count else address(captured[i - input_count]) for i in sources]
-        if error := run(handle, from_buffer(_ADDRESSES, pack(*addresses, *map(data_ptr, outputs)))):
-            lib.ovb_error_free(error)
-            return FAILED
-        return outputs[order[0]] if is_one_tensor else outcome.build([*inputs, *[outputs[i] for i in order]])
-
-    is_one_tensor = outcome.result == (Tag.TENSOR, input_count)
-    return call

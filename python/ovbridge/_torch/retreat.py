@@ -7,7 +7,7 @@ long as any thread is in such a call, `Module._call_impl` is replaced by a funct
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -27,6 +27,45 @@ type FindForward = Callable[[Module], Forward | None]
 _call_impl: Callable[..., Any] = Module._call_impl
 _finders: dict[int, FindForward | None] = {}  # By thread.
 _lock = fork_safe_lock()
+
+
+class Children:
+    """The modules that a target's code may call, and the compiled forwards of those that it has called."""
+
+    def __init__(self, target: object, path: str) -> None:
+        self._target, self._path = target, path
+        self._modules: Mapping[int, tuple[Module, str]] = {}
+        self._forwards: dict[int, Forward] = {}
+
+    def adopt(self, modules: Mapping[int, tuple[Module, str]]) -> None:
+        """Take these modules and paths, by id, in place of the earlier ones."""
+        if modules is not self._modules:
+            self._modules = modules
+            self._forwards = {key: forward for key, forward in list(self._forwards.items()) if key in modules}
+
+    def diverted(self, compile_child: Callable[[Module, str], Forward], search: bool) -> AbstractContextManager[None]:
+        """Divert this thread's calls of the children. With `search`, an unknown module is looked for in the target."""
+        root = self._target if isinstance(self._target, Module) else None
+        if self._modules.keys() <= {id(root)} and (root is None or not root._modules):
+            return nullcontext()
+
+        def find(module: Module) -> Forward | None:
+            nonlocal search
+            key = id(module)
+            if search and root is not None and key not in self._modules:
+                search = False
+                named = {id(each): (each, path) for path, each in root.named_modules(prefix=self._path)}
+                if key in named:
+                    self.adopt(named)
+            if (
+                (forward := self._forwards.get(key)) is None
+                and module is not root
+                and (known := self._modules.get(key))
+            ):
+                forward = self._forwards[key] = compile_child(*known)
+            return forward
+
+        return _diverting(find)
 
 
 class _WithForward:
@@ -70,7 +109,7 @@ def _diverted_call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def diverting(find: FindForward) -> Iterator[None]:
+def _diverting(find: FindForward) -> Iterator[None]:
     """Have this thread's calls of modules run what `find` gives for each, if it gives anything."""
     global _call_impl
     thread = threading.get_ident()

@@ -333,7 +333,7 @@ def _hides_state(value: object) -> bool:
 def _is_inert(name: str, member: object, library: bool) -> bool:
     """Whether a class attribute leads to nothing that the model's code could change."""
     if isinstance(member, types.FunctionType):
-        return library and is_library_file(member.__code__.co_filename)
+        return (library or name == "__repr__") and is_library_file(member.__code__.co_filename)
     return library or name.startswith("__") or name == "_abc_impl"
 
 

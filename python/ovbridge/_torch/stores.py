@@ -212,6 +212,7 @@ ATTRIBUTES = _Attributes()
 CLASS_ATTRIBUTES = _ClassAttributes()
 THREAD_ATTRIBUTES = _ThreadAttributes()
 ELEMENTS = _Elements(list)
+MEMBERS = _Members()
 CELL = _fields(types.CellType, "cell_contents")
 CONTEXT_VALUE = _ContextValue()
 BYTES = _Bytes()
@@ -222,7 +223,7 @@ _BUILT_IN_STORES: dict[type, tuple[Store, ...]] = {
     frozenset: (),
     list: (ELEMENTS,),
     dict: (ITEMS,),
-    set: (_Members(),),
+    set: (MEMBERS,),
     collections.OrderedDict: (ORDERED_ITEMS,),
     collections.defaultdict: (ITEMS, _fields(collections.defaultdict, "default_factory")),
     collections.deque: (_Elements(collections.deque),),
