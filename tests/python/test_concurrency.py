@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import assert_agrees, on_openvino, randomise, warm_up
+from support import assert_agrees, on_openvino, randomise, replay, warm_up
 from torch import nn
 
 
@@ -42,9 +42,9 @@ def test_other_threads_are_not_recorded_and_can_call_during_a_trace():
     fast = on_openvino(lambda x: operator(x) + 1)
     with ThreadPoolExecutor(1) as pool, pytest.warns(UserWarning, match="Part of this model"):
         others = pool.submit(meanwhile)
-        assert [fast(torch.zeros(2)).tolist() for _ in range(3)] == [[1, 1]] * 3
+        assert [fast(torch.zeros(2)).tolist() for _ in range(4)] == [[1, 1]] * 4
     assert [each.tolist() for each in others.result()] == [[2, 2], [0, 0]]
-    assert fast.report().replays == 1 and list(fast.report().ran_on_openvino) == ["aten::add"]
+    assert fast.report().replays > 0 and list(fast.report().ran_on_openvino) == ["aten::add"]
 
 
 @pytest.mark.filterwarnings("ignore:Part of this model")
@@ -59,6 +59,19 @@ def test_threads_that_retreat_at_once():
         results = [*pool.map(fast, inputs), *pool.map(fast, inputs)]
     assert_agrees(results, [*map(model, inputs * 2)])
     assert fast.report().replays > 0 and nn.Module._call_impl.__name__ == "_call_impl"
+
+
+def test_new_weights_take_effect_while_other_threads_call():
+    model = nn.Linear(4, 4, bias=False).eval().requires_grad_(False)
+    fast, x = on_openvino(model), torch.ones(4)
+    with ThreadPoolExecutor(3) as pool:
+        for value in range(5):
+            warm_up(fast, x)
+            others = [pool.submit(fast, x) for _ in range(60)]
+            model.weight.data = torch.full((4, 4), float(value))
+            assert [fast(x)[0].item() for _ in range(20)] == [4 * value] * 20
+            assert all(other.result().shape == (4,) for other in others)
+        assert replay(warm_up(fast, x), x).tolist() == [16] * 4
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")

@@ -195,7 +195,7 @@ def test_a_child_that_is_replaced_after_a_retreat_is_compiled():
     model = Counting().eval()
     fast, x = warm_up(on_openvino(model), torch.randn(3)), torch.randn(3)
     model.layers[0] = nn.Linear(3, 3).eval()
-    for _ in range(3):
+    for _ in range(4):
         replays = fast.report().replays
         result = fast(x)
     model.calls -= 1

@@ -81,7 +81,7 @@ def storage_words(storage: torch.UntypedStorage) -> Words:
 def _gather() -> Callable[[Any], Any]:
     """Reads the words at an array of indices, as `_indices` makes them."""
     memory = (ctypes.c_uint64 * (1 << 56)).from_address(_WORD)
-    return numpy.frombuffer(memory, numpy.uint64).take
+    return numpy.frombuffer(memory, numpy.uint64).__getitem__
 
 
 def _indices(addresses: list[int]) -> Any:

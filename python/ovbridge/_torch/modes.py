@@ -10,6 +10,7 @@ from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_h
 
 from ovbridge._torch.tensors import torch_c
 
+_any_autocast = torch_c._is_any_autocast_enabled
 _dispatch_modes = torch_c._len_torch_dispatch_stack
 _has_function_mode = torch_c._is_torch_function_mode_enabled
 _is_jit_tracing = torch_c._is_tracing
@@ -32,7 +33,7 @@ class Modes(NamedTuple):
 
 def current_modes() -> tuple[bool, bool, torch.dtype | None, torch.dtype]:
     """The fields of Modes, as a plain tuple since every call makes one."""
-    autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+    autocast = torch.get_autocast_dtype("cpu") if _any_autocast() and torch.is_autocast_enabled("cpu") else None
     return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast, torch.get_default_dtype()
 
 

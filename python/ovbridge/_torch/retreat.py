@@ -57,6 +57,7 @@ class Children:
                 named = {id(each): (each, path) for path, each in root.named_modules(prefix=self._path)}
                 if key in named:
                     self.adopt(named)
+                return None  # One that is replaced before every call is never worth a trace.
             if (
                 (forward := self._forwards.get(key)) is None
                 and module is not root
