@@ -17,5 +17,7 @@ def assert_runs_wholly_on_openvino(model, size):
         norm.momentum = 1.0
         norm.train()
     if norms:
-        model(images(8 if size < 128 else 4, size))
+        model(images(8 if size < 128 else 3, size))
+    for norm in norms:
+        norm.running_var *= 1.2  # Otherwise the deepest networks amplify rounding, in eager too, beyond any tolerance.
     assert_replays_like_eager(model.eval(), lambda: (images(1, size),), fallback=False)

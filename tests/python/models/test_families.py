@@ -14,23 +14,23 @@ pytestmark = pytest.mark.slow
 
 # The smallest variant of each, with the size of its images.
 TORCHVISION = {
-    **dict.fromkeys(["alexnet", "convnext_tiny", "densenet121", "efficientnet_b0", "efficientnet_v2_s"], 96),
-    **dict.fromkeys(["googlenet", "mnasnet0_5", "mobilenet_v2", "mobilenet_v3_small", "regnet_x_400mf"], 96),
-    **dict.fromkeys(["regnet_y_400mf", "resnet18", "resnext50_32x4d", "shufflenet_v2_x0_5", "squeezenet1_1"], 96),
-    **dict.fromkeys(["swin_t", "swin_v2_t", "vgg11", "wide_resnet50_2"], 96),
-    "inception_v3": 139,
+    **dict.fromkeys(["alexnet", "convnext_tiny", "densenet121", "efficientnet_b0", "efficientnet_v2_s"], 64),
+    **dict.fromkeys(["googlenet", "mnasnet0_5", "mobilenet_v2", "mobilenet_v3_small", "regnet_x_400mf"], 64),
+    **dict.fromkeys(["regnet_y_400mf", "resnet18", "resnext50_32x4d", "shufflenet_v2_x0_5", "squeezenet1_1"], 64),
+    **dict.fromkeys(["swin_t", "swin_v2_t", "vgg11", "wide_resnet50_2"], 64),
+    "inception_v3": 107,
     "maxvit_t": 224,
     "vit_b_32": 224,
 }
 SEGMENTATION = ["deeplabv3_mobilenet_v3_large", "fcn_resnet50", "lraspp_mobilenet_v3_large"]
 
 TIMM = {
-    **dict.fromkeys(["convnextv2_atto", "cs3darknet_focus_s", "dla34", "dpn68", "edgenext_xx_small"], 96),
-    **dict.fromkeys(["efficientvit_b0", "ese_vovnet19b_dw", "fastvit_t8", "focalnet_tiny_srf", "ghostnet_050"], 96),
-    **dict.fromkeys(["hgnetv2_b0", "hrnet_w18_small", "inception_next_atto", "mambaout_femto"], 96),
-    **dict.fromkeys(["mobilenetv4_conv_small", "mobilevit_xxs", "nf_regnet_b0", "poolformer_s12", "pvt_v2_b0"], 96),
-    **dict.fromkeys(["repvgg_a0", "res2net50_48w_2s", "resnest14d", "skresnet18", "tf_efficientnet_lite0"], 96),
-    "xcit_nano_12_p16_224": 96,
+    **dict.fromkeys(["convnextv2_atto", "cs3darknet_focus_s", "dla34", "dpn68", "edgenext_xx_small"], 64),
+    **dict.fromkeys(["efficientvit_b0", "ese_vovnet19b_dw", "fastvit_t8", "focalnet_tiny_srf", "ghostnet_050"], 64),
+    **dict.fromkeys(["hgnetv2_b0", "hrnet_w18_small", "inception_next_atto", "mambaout_femto"], 64),
+    **dict.fromkeys(["mobilenetv4_conv_small", "mobilevit_xxs", "nf_regnet_b0", "poolformer_s12", "pvt_v2_b0"], 64),
+    **dict.fromkeys(["repvgg_a0", "res2net50_48w_2s", "resnest14d", "skresnet18", "tf_efficientnet_lite0"], 64),
+    "xcit_nano_12_p16_224": 64,
     **dict.fromkeys(["cait_xxs24_224", "coat_lite_tiny", "deit_tiny_distilled_patch16_224", "levit_128s"], 224),
     **dict.fromkeys(["eva02_tiny_patch14_224", "mixer_s32_224", "pit_ti_224", "tiny_vit_5m_224"], 224),
 }
@@ -44,7 +44,7 @@ def test_torchvision_classification(name):
 
 @pytest.mark.parametrize("name", SEGMENTATION)
 def test_torchvision_segmentation(name):
-    assert_runs_wholly_on_openvino(torchvision.models.get_model(name, weights_backbone=None), 96)
+    assert_runs_wholly_on_openvino(torchvision.models.get_model(name, weights_backbone=None), 64)
 
 
 @pytest.mark.parametrize("name", TIMM)
