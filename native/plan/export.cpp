@@ -1,6 +1,7 @@
 #include "plan/export.h"
 
 #include <algorithm>
+#include <array>
 
 #include "plan/regions.h"
 #include "rewrite/rewrite.h"
@@ -33,27 +34,39 @@ std::vector<Symbol> find_symbols(const trace::Trace& trace) {
   return symbols;
 }
 
-// A file has no guards, so each must hold over the declared range. This tries the values near its ends and near the
-// traced one, a symbol at a time. Symbols with equal traced values and ranges move together, as ids and mask do.
-std::optional<Fallback> find_pin(const trace::Guard& guard, const std::vector<Symbol>& symbols) {
+// A size near the traced one or near an end of its range at which the condition fails, given the other `values`.
+std::optional<int64_t> find_failure(const Size& condition, Ints values, size_t index, const Symbol& symbol) {
   constexpr int64_t kNear = 32;
+  const auto low = static_cast<int64_t>(symbol.range.low);
+  const auto high = static_cast<int64_t>(symbol.range.high);
+  for (const int64_t centre : {symbol.traced, low, high}) {
+    for (int64_t size = std::max(low, centre - kNear); size <= std::min(high, centre + kNear); ++size) {
+      values[index] = size;
+      if (condition.evaluate(values) == 0) return size;
+    }
+  }
+  return std::nullopt;
+}
+
+// A file has no guards, so each must hold over the declared ranges. This moves one symbol at a time, with the others as
+// traced, then at their least and then at their greatest.
+std::optional<Fallback> find_pin(const trace::Guard& guard, const std::vector<Symbol>& symbols) {
+  std::array<Ints, 3> starts;
   for (const Symbol& symbol : symbols) {
-    if (symbol.name.empty()) continue;
-    const auto low = static_cast<int64_t>(symbol.range.low);
-    const auto high = static_cast<int64_t>(symbol.range.high);
-    for (const int64_t centre : {symbol.traced, low, high}) {
-      for (int64_t size = std::max(low, centre - kNear); size <= std::min(high, centre + kNear); ++size) {
-        Ints values;
-        for (const Symbol& other : symbols) {
-          values.push_back(other.traced == symbol.traced && other.range == symbol.range ? size : other.traced);
-        }
-        if (guard.condition.evaluate(values) != 0) continue;
-        Fallback pin = guard.place;
-        pin.cause = text("it pins ", symbol.name, ": traced at ", symbol.traced, ", the graph does not hold at ", size,
-                         " (it needs ", guard.condition, ")");
-        pin.remedy = "narrow that range in `dynamic`, or make the code independent of that size";
-        return pin;
-      }
+    starts[0].push_back(symbol.traced);
+    starts[1].push_back(symbol.name.empty() ? 0 : static_cast<int64_t>(symbol.range.low));
+    starts[2].push_back(symbol.name.empty() ? 0 : static_cast<int64_t>(symbol.range.high));
+  }
+  for (const Ints& values : starts) {
+    for (size_t index = 0; index < symbols.size(); ++index) {
+      const Symbol& symbol = symbols[index];
+      const auto size = symbol.name.empty() ? std::nullopt : find_failure(guard.condition, values, index, symbol);
+      if (!size) continue;
+      Fallback pin = guard.place;
+      pin.cause = text("it pins ", symbol.name, ": traced at ", symbol.traced, ", the graph does not hold at ", *size,
+                       " (it needs ", guard.condition, ")");
+      pin.remedy = "narrow that range in `dynamic`, or make the code independent of that size";
+      return pin;
     }
   }
   return std::nullopt;

@@ -176,6 +176,25 @@ def test_a_pinned_size_is_named_with_its_cause(path, model, culprit):
         ovbridge.export(model, (torch.randn(2, 4, 3),), path, dynamic={0: {0: (1, 8), 1: (1, 8)}})
 
 
+def test_a_branch_on_two_sizes_is_not_frozen(path):
+    def function(x):
+        return x * 2 if x.shape[0] * x.shape[1] < 40 else -x
+
+    with pytest.raises(ovbridge.UnsupportedOpError, match="pins size"):
+        ovbridge.export(function, (torch.ones(2, 3),), path, dynamic={0: {0: (1, 8), 1: (1, 9)}})
+
+
+def test_sizes_that_the_code_compares_stay_equal(path):
+    def function(a, b):
+        return a.sum() + b.sum() if a.shape[0] <= b.shape[0] else a.sum() - b.sum()
+
+    loaded = exported(function, (torch.ones(3), torch.ones(3)), path, dynamic={0: {0: (1, 8)}, 1: {0: (1, 8)}})
+    a, b = torch.rand(2, 5)
+    assert_agrees(loaded(a, b), function(a, b))
+    with pytest.raises(ovbridge.InvalidArgumentError, match="`b`"):
+        loaded(a, b[:2])
+
+
 @pytest.mark.parametrize(
     ("model", "examples", "options", "message"),
     [

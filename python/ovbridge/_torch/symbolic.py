@@ -89,7 +89,8 @@ class SideTrace:
         symbols = self.recorder.symbols
         learnt: dict[int, _Varying] = {}
         for index, each in enumerate(self._sizes):
-            first = next((other for other in learnt if symbols.are_equal(other, index)), index)
+            alike = {other: known.spots[0][1] == each.spots[0][1] for other, known in learnt.items()}  # In dimension.
+            first = next((other for other in learnt if symbols.belong_together(other, index, alike[other])), index)
             if known := learnt.get(first):
                 each = _Varying(known.spots + each.spots, max(known.low, each.low), min(known.high, each.high))
             learnt[first] = replace(each, pinned_by=symbols.pinned_by(index))

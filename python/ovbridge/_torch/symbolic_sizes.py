@@ -98,11 +98,14 @@ class Symbols(ShapeEnv):
         """The guards for `ovb_trace_finish`."""
         return [{"size": self._condition(guard), **self._places.get(guard, {})} for guard in self._all_guards()]
 
-    def are_equal(self, first: int, second: int) -> bool:
-        """Whether the guards make two symbols equal, and leave them free to vary."""
+    def belong_together(self, first: int, second: int, alike: bool) -> bool:
+        """Whether two symbols were equal and still vary, and a guard equates them or, if `alike`, relates them."""
         a, b = (self.replace(self._by_index.get(index, sympy.S.Zero)) for index in (first, second))
         if not (a.is_Symbol and b.is_Symbol) or self.var_to_val[a] != self.var_to_val[b]:
             return False
+        related = ({*map(self.replace, guard.free_symbols)} for guard in self._all_guards())
+        if a == b or (alike and any({a, b} <= symbols for symbols in related)):
+            return True
         return all(self._maybe_evaluate_static(test) is sympy.true for test in (a <= b, b <= a))
 
     def pinned_by(self, index: int) -> Place | None:

@@ -69,7 +69,8 @@ def assert_one_file_serves(model, first, others, path, **options):
     assert {port.name for port in loaded.inputs} == set(first)
     for tokens in others:
         outputs, expected = loaded(**tokens), dict(model(**tokens))
-        assert_agrees({name: outputs[name] for name in expected}, expected)
+        assert [port.name for port in loaded.outputs] == list(expected)
+        assert_agrees(list(outputs) if len(expected) > 1 else [outputs], list(expected.values()))
 
 
 @pytest.mark.parametrize("first", [(5,), (4, 2, 4, 3)], ids=["unpadded", "padded"])
@@ -135,6 +136,17 @@ def test_generate_with_left_padding_and_beams(name):
         assert len(expected[:, -steps:].unique()) > 2
     assert fast.report().replays - replays == steps, fast.report()
     assert fast.report().compiles <= 3, fast.report()
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_a_decoder_exports_for_any_batch(name, tmp_path):
+    def prompts(*lengths):
+        return {key: value for key, value in random_tokens(*lengths).items() if key != "token_type_ids"}
+
+    model, path = decoder(name), tmp_path / "decoder.xml"
+    model.config.use_cache = False
+    dynamic = {"input_ids": TOKENS, "attention_mask": TOKENS}
+    assert_one_file_serves(model, prompts(5, 5), [prompts(9), prompts(1), prompts(3, 12, 7)], path, dynamic=dynamic)
 
 
 def test_generate_with_a_cache_that_counts_its_tokens():
