@@ -1,5 +1,8 @@
 // Convolutions over one to three dimensions: plain, grouped and transposed.
+#include <algorithm>
+
 #include "lower/call.h"
+#include "lower/ops/arrange.h"
 #include "lower/ops/estimates.h"
 #include "lower/ops/layers.h"
 #include "lower/ops/movement.h"
@@ -22,8 +25,25 @@ Value in_groups(const Value& weight, int64_t groups) {
   return reshape(weight, shape);
 }
 
+// The plugin leaves a result unwritten if its window holds only padding. Such padding moves from `padding` into `x`,
+// as a Concat, because a Pad would be fused back.
+Value with_wide_padding(Value x, const Value& weight, const Ints& dilation, Ints& padding) {
+  for (size_t i = 0; i < padding.size(); ++i) {
+    const auto dim = static_cast<int64_t>(i + 2);
+    const int64_t taps = weight.size(dim).value();
+    const int64_t reach = dilation[i] * (taps - 1);
+    const bool middle_tap_inside = taps % 2 == 1 && 2 * padding[i] <= reach;
+    const bool may_straddle = static_cast<double>(dilation[i]) > std::max(x.size(dim).range().low, 1.0);
+    if (padding[i] == 0 || middle_tap_inside || (padding[i] <= reach && !may_straddle)) continue;
+    const Value zeros = full(x.builder(), DType::f32, spliced(x.shape(), dim, 1, {padding[i]}), 0);
+    x = concat({zeros, x, zeros}, dim);
+    padding[i] = 0;
+  }
+  return x;
+}
+
 Lowered convolution(const Call& call) {
-  const Value x = call.tensor("input");
+  Value x = call.tensor("input");
   const Value weight = call.tensor("weight");
   expect_float(x);
   if (element_count(call.shape()) == 0) return full(call.builder(), DType::f32, call.shape(), 0);
@@ -34,8 +54,10 @@ Lowered convolution(const Call& call) {
   const auto spatial = static_cast<size_t>(x.rank() - 2);
   const int64_t groups = call.integer("groups");
   std::string type = groups == 1 ? "Convolution" : "GroupConvolution";
-  std::vector<Attribute> attributes =
-      window(call.integers("stride", spatial), call.integers("padding", spatial), call.integers("dilation", spatial));
+  const Ints dilation = call.integers("dilation", spatial);
+  Ints padding = call.integers("padding", spatial);
+  if (!call.flag("transposed")) x = with_wide_padding(x, weight, dilation, padding);
+  std::vector<Attribute> attributes = window(call.integers("stride", spatial), padding, dilation);
   if (call.flag("transposed")) {
     type += "BackpropData";
     attributes.emplace_back("output_padding", call.integers("output_padding", spatial));
@@ -47,11 +69,13 @@ Lowered convolution(const Call& call) {
 
 // The input is [time, batch, channels], and the weight [time, input channels, output channels].
 Lowered conv_tbc(const Call& call) {
-  const Value x = permute(call.tensor("self"), {1, 2, 0});
   const Value weight = permute(call.tensor("weight"), {2, 1, 0});
-  expect_float(x);
+  expect_float(weight);
+  require_finite(weight);
+  Ints padding{call.integer("pad")};
+  const Value x = with_wide_padding(permute(call.tensor("self"), {1, 2, 0}), weight, {1}, padding);
   const Shape& shape = call.shape();
-  const Value y = call.builder().emit("Convolution", 1, {x, weight}, window({1}, {call.integer("pad")}, {1}),
+  const Value y = call.builder().emit("Convolution", 1, {x, weight}, window({1}, padding, {1}),
                                       {DType::f32, {shape[1], shape[2], shape[0]}, product_range(x, weight)});
   return permute(affine(y, {}, per_channel(call.tensor("bias"), 3)), {2, 0, 1});
 }

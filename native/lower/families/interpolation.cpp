@@ -132,7 +132,9 @@ Value weighted_sum(const Value& x, const Axis& axis, const Value& position, cons
 Value resample(const Value& x, const Axis& axis, Filter filter) {
   Builder& builder = x.builder();
   const int64_t radius = filter == Filter::linear ? 1 : 2;
-  const Value source = unsqueeze((positions(builder, axis.to) + 0.5) * step_of(builder, axis) - 0.5, 1);
+  const Value index = unsqueeze(positions(builder, axis.to), 1);
+  const Value step = step_of(builder, axis);
+  const Value source = axis.align_corners ? index * step : (index + 0.5) * step - 0.5;
   const Value position = floor(source) + (positions(builder, 2 * radius) - Size(radius - 1));
   return weighted_sum(x, axis, position, filter_weight(filter, position - source, kCubicCoefficient));
 }
@@ -154,6 +156,18 @@ Value resample_antialiased(const Value& x, const Axis& axis, Filter filter) {
   return weighted_sum(x, axis, position, weight / where(equal(total, 0.0), 1.0, total));
 }
 
+// OpenVINO divides by the factor where PyTorch multiplies by the step. Far along an axis, that shifts the weights.
+bool rounds_alike(const Axis& axis) {
+  constexpr double kShortAxis = 256;
+  const auto doubles = [](const Size& small, const Size& large) {
+    const int64_t times = large.hint() / std::max<int64_t>(small.hint(), 1);
+    return small * times == large && std::has_single_bit(static_cast<uint64_t>(times));
+  };
+  const Size from = axis.align_corners ? axis.from - 1 : axis.from;
+  const Size to = axis.align_corners ? axis.to - 1 : axis.to;
+  return axis.factor == 0 && (axis.from.range().high <= kShortAxis || doubles(from, to) || doubles(to, from));
+}
+
 Lowering filtered(Filter filter, bool antialias) {
   return [filter, antialias](const Call& call) -> Lowered {
     Builder& builder = call.builder();
@@ -162,13 +176,15 @@ Lowering filtered(Filter filter, bool antialias) {
     require_finite(x);  // Which neighbours are multiplied by a weight of zero differs from kernel to kernel.
     const Range range = filter == Filter::linear ? with_zero(x) : Range{-x.range().magnitude(), x.range().magnitude()};
     const std::vector<Axis> axes = axes_of(call);
-    if (!antialias && std::ranges::all_of(axes, [](const Axis& axis) { return axis.factor == 0; })) {
+    if (!antialias && std::ranges::all_of(axes, rounds_alike)) {
       return interpolate_layer(call, filter == Filter::linear ? "linear_onnx" : "cubic",
                                axes.front().align_corners ? "align_corners" : "half_pixel", range);
     }
     Value y = x;
     for (const Axis& axis : axes) {
-      const bool copies = (antialias || filter == Filter::linear) && builder.holds(eq(axis.from, axis.to));
+      const bool copies = axis.factor == 0
+                              ? axis.from == axis.to
+                              : (antialias || filter == Filter::linear) && builder.holds(eq(axis.from, axis.to));
       if (!copies) y = builder.bounded((antialias ? resample_antialiased : resample)(y, axis, filter), range);
     }
     return reshape(y, call.shape());

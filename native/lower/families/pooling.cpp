@@ -74,6 +74,15 @@ void require_indexable(const Value& x) {
 
 Lowered max_pool(const Call& call, const Value& x, const Shape& shape) {
   const Window window = window_of(call, shape.size() - 2);
+  for (size_t i = 0; i < window.kernel.size(); ++i) {
+    const Size size = x.shape()[i + 2];
+    const int64_t reach = window.dilation[i] * (window.kernel[i] - 1);
+    const bool may_straddle = window.padding[i] > 0 && window.dilation[i] > 1;
+    if (size.hint() + 2 * window.padding[i] <= reach ||
+        (may_straddle && call.builder().holds(lt(size, window.dilation[i])))) {
+      throw Declined("its window is larger than its input");
+    }
+  }
   if (call.result_count() == 1 || !call.used(1)) return window_maximum(x, shape, window);
   require_indexable(x);
   return max_pool_layer(x, shape, window);

@@ -106,7 +106,7 @@ Lowered affine_grid(const Call& call) {
   const Shape column = spliced(space, std::ssize(space), 0, {1});
   std::vector<Value> coordinates;
   for (int64_t dim = std::ssize(space) - 1; dim >= 0; --dim) {
-    const Size count = space[static_cast<size_t>(dim)];
+    const Size& count = space[static_cast<size_t>(dim)];
     coordinates.push_back(spread(centres(builder, count, call.flag("align_corners")), dim, column));
   }
   coordinates.push_back(full(builder, DType::f32, column, 1));

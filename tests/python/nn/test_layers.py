@@ -40,6 +40,17 @@ def test_image_sizes_vary(tmp_path, make):
     assert exported_layers(randomise(make()), tmp_path, (2, 4, 11, 12), then=sizes, dynamic=dynamic)
 
 
+@pytest.mark.parametrize("options", [{"padding": (3, 4)}, {"padding": (25, 0), "dilation": (24, 1)}], ids=str)
+def test_convolution_with_windows_that_hold_only_padding(options):
+    replayed(nn.Conv2d(1, 1, (3, 1), **options), (2, 1, 23, 20))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_resizing_a_long_axis(mode, align_corners):
+    replayed(nn.Upsample((3, 1999), mode=mode, align_corners=align_corners), (1, 4, 3, 1333))
+
+
 def test_max_pool_keeps_nan_and_minus_infinity():
     def values():
         x = torch.rand(1, 2, 6, 6)
