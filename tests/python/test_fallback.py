@@ -87,6 +87,29 @@ def test_an_index_out_of_range_raises_eagers_error():
     assert_agrees(replay(fast, torch.tensor([3])), model(torch.tensor([3])))
 
 
+def test_a_plan_that_differs_from_eager_is_not_used():
+    def sensitive(x):
+        return (x.exp() * 1e7).sin()  # The last bit of exp decides the result.
+
+    fast = on_openvino(sensitive)
+    for _ in range(4):
+        x = torch.randn(1000)
+        assert torch.equal(fast(x), sensitive(x))
+    assert fast.report().replays == 0 and "against eager" in fast.report().fell_back[0].cause
+
+
+def test_a_failure_to_compile_runs_eagerly_and_is_reported():
+    fast, x = on_openvino(torch.tanh, config={"NO_SUCH_PROPERTY": "1"}), torch.randn(3)
+    assert all(torch.equal(fast(x), x.tanh()) for _ in range(4))
+    assert "NO_SUCH_PROPERTY" in fast.report().fell_back[0].cause
+
+
+def test_a_region_too_small_to_pay_stays_in_pytorch():
+    fast, x = ovbridge.compile(torch.relu), torch.randn(3)
+    assert all(torch.equal(fast(x), x.relu()) for _ in range(4))
+    assert fast.report().compiles == 0 and "too small" in fast.report().fell_back[0].cause
+
+
 def test_an_error_that_the_model_catches():
     def function(x):
         try:
