@@ -47,18 +47,27 @@ Lowered embedding_bag(const Call& call) {
   return slice(scatter_slices(empty, 0, ids, rows, combine, combine == Combine::sum), 0, 0, bags);
 }
 
+// Elements after the last segment go to a spare one.
+Value segment_of_each(const Call& call, const Size& count) {
+  if (call.has("offsets")) return ids_of_offsets(call.tensor("offsets"), count, false);
+  const Value lengths = call.tensor("lengths");
+  if (!call.flag("unsafe")) return segment_ids_of_lengths(lengths, count);
+  const Value wide = cast(lengths, DType::i64);
+  return segment_ids_of_lengths(concat({wide, count - sum(wide, {-1}, true)}, -1), count);
+}
+
 Lowered segment_reduce(const Call& call) {
   Builder& builder = call.builder();
   const Value data = call.tensor("data");
   if (has_no_elements(data) || element_count(call.shape()) == 0) throw Declined("there are no elements");
   const int64_t axis = data.axis(call.integer("axis"));
   const Size count = data.size(axis);
-  const Value ids = call.has("offsets") ? ids_of_offsets(call.tensor("offsets"), count, true)
-                                        : segment_ids_of_lengths(call.tensor("lengths"), count);
+  const Value ids = segment_of_each(call, count);
   const Value aligned = reshape(ids, spliced(ids.shape(), ids.rank(), 0, Shape(data.rank() - ids.rank(), 1)));
-  const Value indices = expand(minimum(aligned, call.shape()[axis] - 1), data.shape());
+  const Size segments = call.shape()[axis];
   const auto reduced = [&](const Value& terms, Combine combine, double neutral) {
-    return scatter_along(full(builder, DType::f32, call.shape(), neutral), axis, indices, terms, combine);
+    const Value blank = full(builder, DType::f32, spliced(call.shape(), axis, 1, {segments + 1}), neutral);
+    return slice(scatter_along(blank, axis, expand(aligned, data.shape()), terms, combine), axis, 0, segments);
   };
   const auto initial = [&](double neutral) { return call.has("initial") ? call.number("initial") : neutral; };
 
