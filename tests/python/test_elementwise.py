@@ -127,7 +127,7 @@ def test_rounded_division_of_integers():
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16], ids=str)
 def test_narrow_integers_wrap(dtype):
     def compute(a, b):
-        return a + b, a - b, a * 100, -a, a.abs(), ~a, a ^ b, a & b, a << 3, a >> 2, a.to(torch.int8), a.byte(), a < b
+        return a + b, a - b, a * 100, -a, a.abs(), ~a, a ^ b, a & b, a << 3, a >> b, a.to(torch.int8), a.byte(), a < b
 
     limits = torch.iinfo(dtype)
     assert_identical(compute, *all_pairs(T([limits.min, limits.max, 0, 9, 120], dtype=dtype)))

@@ -44,24 +44,25 @@ Value logarithmic(const Value& x, int order, double kind) {
 // The ratio of successive coefficients in Hankel's expansions.
 double hankel(int order, double k) { return (4 * order * order - (2 * k - 1) * (2 * k - 1)) / (8 * k); }
 
-// J for large x, or Y with a lag of a quarter turn.
-Value oscillation(const Value& x, int order, double lag) {
+// J or Y for large x.
+Value oscillation(const Value& x, int order, bool second_kind) {
   const Value r = -1 / square(x);
   const Value p = power_series(r, 6, [&](double k) { return hankel(order, 2 * k - 1) * hankel(order, 2 * k); });
   const Value q = power_series(r, 5, [&](double k) { return hankel(order, 2 * k) * hankel(order, 2 * k + 1); }) *
                   hankel(order, 1) / x;
-  const Value phase = x - ((2 * order + 1) * pi / 4 + lag);
-  return (p * cos(phase) - q * sin(phase)) * sqrt(2 / pi / x);
+  const Value phase = x - (2 * order + 1) * pi / 4;
+  return (second_kind ? p * sin(phase) + q * cos(phase) : p * cos(phase) - q * sin(phase)) * sqrt(2 / pi / x);
 }
 
 Value with_parity(const Value& x, int order, const Value& y) { return order == 0 ? y : where(x < 0, -y, y); }
 
 Value bessel_j(const Value& x, int order) {
-  return where(abs(x) < 5.5, ascending(x, order, kOscillating), with_parity(x, order, oscillation(abs(x), order, 0)));
+  return where(abs(x) < 5.5, ascending(x, order, kOscillating),
+               with_parity(x, order, oscillation(abs(x), order, false)));
 }
 
 Value bessel_y(const Value& x, int order) {
-  const Value y = where(x < 5.5, logarithmic(x, order, kOscillating) * (2 / pi), oscillation(x, order, pi / 2));
+  const Value y = where(x < 5.5, logarithmic(x, order, kOscillating) * (2 / pi), oscillation(x, order, true));
   return where(equal(x, 0), -kInfinity, y);
 }
 

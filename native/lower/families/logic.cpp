@@ -1,6 +1,5 @@
 // Comparisons, logical and bitwise ops, and selection by a mask.
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 
@@ -49,17 +48,20 @@ Lowering bitwise(const char* type, BinaryFunction on_booleans) {
 
 Value bitwise_not(const Value& x) { return x.dtype() == DType::boolean ? !x : -1 - cast(x, DType::i64); }
 
-// 2 to the power of `count`, or of its negative. Scaling a float by it is exact.
+// 2 to the power of `count`, or of its negative, by which scaling a float is exact. A count that is negative or
+// reaches the width of its type shifts every bit out.
 Value shift_factor(const Value& count, double direction) {
-  std::array<double, 64> powers{};
-  for (size_t i = 0; i < powers.size(); ++i) powers.at(i) = std::exp2(direction * static_cast<double>(i));
-  Builder& builder = count.builder();
-  const Value checked = builder.require_within(count, 0, 63, "a shift is negative or longer than 63 bits");
-  return take(builder.constant(DType::f32, {64}, powers), 0, cast(checked, DType::i64));
+  const int64_t width = item_size(count.dtype()) * 8;
+  std::vector<double> powers;
+  for (int bits = 0; bits < width; ++bits) powers.push_back(std::exp2(direction * bits));
+  powers.push_back(direction > 0 ? 0 : 0x1p-64);
+  const Value wide = cast(count, DType::i64);
+  const Value index = where(wide < 0, Size(width), minimum(wide, Size(width)));
+  return take(count.builder().constant(DType::f32, {width + 1}, powers), 0, index);
 }
 
 Value shift_left(const Value& x, const Value& count) {
-  const Range factor = {1, std::exp2(std::clamp(count.range().high, 0.0, 63.0))};
+  const Range factor = {0, std::exp2(std::clamp(count.range().high, 0.0, 63.0))};
   return exact_integer(cast(x, DType::f32) * shift_factor(count, 1), product_of(x.range(), factor), x.dtype());
 }
 
