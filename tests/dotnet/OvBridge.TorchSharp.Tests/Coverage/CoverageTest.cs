@@ -6,10 +6,12 @@ namespace OvBridge.Tests.Coverage;
 /// <summary>Compares a case with eager, whatever the number and the types of its arguments.</summary>
 public abstract class CoverageTest : TorchTest
 {
-    protected static void Check(Case row)
+    protected static void Check(Case row, Func<IDisposable> enterMode = null)
     {
-        object target = row.Make();
-        Check(target is Module module ? Randomised(module) : target, row.Arguments, row.Gap);
+        object made = row.Make();
+        object target = made is Module module ? Randomised(module) : made;
+        using IDisposable mode = enterMode?.Invoke();
+        Check(target, row.Arguments, row.Gap);
     }
 
     protected static void Check(object target, Func<object[]> arguments, Gap gap = null)

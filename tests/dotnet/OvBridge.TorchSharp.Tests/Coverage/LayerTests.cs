@@ -163,6 +163,20 @@ public sealed class LayerTests(ITestOutputHelper output) : CoverageTest
     [MemberData(nameof(Names))]
     public void AgreesWithEager(string name) => Check(Table[name]);
 
+    // Autograd decides which ops a layer arrives as.
+    [Theory]
+    [MemberData(nameof(Names))]
+    [Trait("Category", "Slow")]
+    public void AgreesInOtherAutogradModes(string name)
+    {
+        Case row = Table[name];
+        Check(row, () => inference_mode());
+
+        // libtorch's instance norm writes its statistics back even in evaluation mode.
+        bool writes = row.Calls(nameof(InstanceNorm2d)) && name.Contains("track_running_stats: true");
+        Check(writes ? row with { Gap = new Decline("autograd", "writes to a tensor") } : row, () => enable_grad());
+    }
+
     [Fact]
     public void NoFactoryIsLeftOut() => Assert.Empty(LeftOut(typeof(nn), MakesAModule, Table.Values));
 

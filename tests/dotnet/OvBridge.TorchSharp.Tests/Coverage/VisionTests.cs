@@ -70,6 +70,7 @@ public sealed class VisionTests : CoverageTest
         + (randn(count, 3, size, size) / 4);
 
     // An untrained network's output hardly depends on its input, unless its layers keep their scale.
+    // The last norm of a residual branch stays small, or else a deep ResNet magnifies rounding errors.
     private static Module Calibrated(Case row)
     {
         var model = (Module<Tensor, Tensor>)row.Make();
@@ -77,6 +78,7 @@ public sealed class VisionTests : CoverageTest
         {
             _ = weight.dim() > 1 ? init.kaiming_normal_(weight)
                 : name.EndsWith("bias") ? weight.normal_(0, 0.1)
+                : name.EndsWith("bn3.weight") ? weight.uniform_(0.1, 0.3)
                 : weight.uniform_(0.5, 1);
         }
 
