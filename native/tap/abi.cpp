@@ -9,8 +9,10 @@ struct ovb_tap_error {
   std::string message;
 };
 
+// Dropping a state frees its tensors at once, though other threads and autograd nodes may still hold the handle.
 struct ovb_tap_state {
-  std::shared_ptr<const tap::State> state;
+  std::shared_ptr<const tap::State> owned;
+  const std::weak_ptr<const tap::State> state = owned;
 };
 
 struct ovb_tap_programs : tap::Programs {};
@@ -75,12 +77,15 @@ void ovb_tap_state_free(ovb_tap_state* state) { delete state; }
 
 int32_t ovb_tap_state_holds(const ovb_tap_state* state) {
   bool holds = false;
-  ovb_tap_error_free(guarded([&] { holds = state->state->holds(); }));
+  ovb_tap_error_free(guarded([&] {
+    const auto live = state->state.lock();
+    holds = live && live->holds();
+  }));
   return holds ? 1 : 0;
 }
 
 ovb_tap_error* ovb_tap_state_tensor(const ovb_tap_state* state, int64_t position, void** tensor) {
-  return guarded([&] { *tensor = new at::Tensor(state->state->tensors().at(position)); });
+  return guarded([&] { *tensor = new at::Tensor(std::shared_ptr(state->state)->tensors().at(position)); });
 }
 
 ovb_tap_error* ovb_tap_programs_create(ovb_tap_programs** out) {
@@ -93,15 +98,16 @@ ovb_tap_error* ovb_tap_programs_keep(ovb_tap_programs* programs, const int64_t* 
   return guarded([&] { programs->keep(std::span(tickets, count)); });
 }
 
-ovb_tap_error* ovb_tap_programs_drop(ovb_tap_programs* programs, ovb_function* function, const ovb_tap_state* state) {
-  return guarded([&] { programs->drop(function, *state->state); });
+ovb_tap_error* ovb_tap_programs_drop(ovb_tap_programs* programs, ovb_function* function, ovb_tap_state* state) {
+  return guarded([&] { programs->drop(function, std::exchange(state->owned, nullptr).get()); });
 }
 
 ovb_tap_error* ovb_tap_replay(ovb_tap_programs* programs, ovb_function* function, const ovb_tap_state* state,
                               ovb_tap_call* call) {
   return guarded([&] {
-    call->verdict =
-        programs->replay(function, *state->state, dereference<at::Tensor>(call->inputs, call->input_count), *call);
+    const auto live = state->state.lock();
+    const auto inputs = dereference<at::Tensor>(call->inputs, call->input_count);
+    call->verdict = live ? programs->replay(function, *live, inputs, *call) : OVB_TAP_VERDICT_STATE_CHANGED;
   });
 }
 
@@ -117,11 +123,13 @@ ovb_tap_error* ovb_tap_trace_begin(ovb_function* function, const ovb_tap_state* 
     if (!std::ranges::all_of(tensors, tap::is_describable))
       throw tap::CoreError(OVB_CODE_INVALID_ARGUMENT, "Expected dense CPU tensors as inputs, but found another kind.");
     const std::vector<ovb_tensor> described = tap::describe(tensors);
-    context = state->state->context(context, tensors);
+    const auto live = state->state.lock();
+    if (!live) return;
+    context = live->context(context, tensors);
     ovb_trace* trace = nullptr;
     tap::check(function ? ovb_trace_begin(function, context, json, described.data(), count, &trace)
                         : ovb_trace_begin_side(json, described.data(), count, &trace));
-    *out = trace ? new ovb_tap_trace(tap::TraceHandle(trace), state->state, context, tensors) : nullptr;
+    *out = trace ? new ovb_tap_trace(tap::TraceHandle(trace), live, context, tensors) : nullptr;
   });
 }
 

@@ -147,7 +147,7 @@ void* attach_gradient(const Program::Traced& traced, Tensors inputs, std::span<a
       outputs[i] = outputs[first];
       continue;
     }
-    if (!node) node.reset(new ReplayBackward(traced, inputs), autograd::deleteNode);
+    if (!node) node = {new ReplayBackward(traced, inputs), autograd::deleteNode};
     outputs[i] = plain[i].variable_data();
     node->add_output(i, outputs[i]);
   }

@@ -57,9 +57,8 @@ OVB_API ovb_tap_error* ovb_tap_programs_create(ovb_tap_programs** out);
 OVB_API void ovb_tap_programs_free(ovb_tap_programs* programs);
 OVB_API ovb_tap_error* ovb_tap_programs_keep(ovb_tap_programs* programs, const int64_t* tickets, int64_t count);
 
-/* Drops all that was traced under a state, in the core too. */
-OVB_API ovb_tap_error* ovb_tap_programs_drop(ovb_tap_programs* programs, ovb_function* function,
-                                             const ovb_tap_state* state);
+/* Drops a state, which never holds again, and all that was traced under it, in the core too. */
+OVB_API ovb_tap_error* ovb_tap_programs_drop(ovb_tap_programs* programs, ovb_function* function, ovb_tap_state* state);
 
 /* Checks the state, selects, and serves the call if a plan can. */
 OVB_API ovb_tap_error* ovb_tap_replay(ovb_tap_programs* programs, ovb_function* function, const ovb_tap_state* state,

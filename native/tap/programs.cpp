@@ -40,12 +40,12 @@ void Programs::keep(std::span<const int64_t> tickets) {
   shortcut_ = {};
 }
 
-void Programs::drop(ovb_function* function, const State& state) {
+void Programs::drop(ovb_function* function, const State* state) {
   std::set<int64_t> contexts;
   {
     const std::scoped_lock lock(mutex_);
     for (const auto& [ticket, program] : programs_)
-      if (program->traced().state.get() == &state) contexts.insert(program->traced().context);
+      if (program->traced().state.get() == state) contexts.insert(program->traced().context);
   }
   for (const int64_t context : contexts) drop(function, context, false);
 }

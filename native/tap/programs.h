@@ -13,7 +13,7 @@ class Programs {
  public:
   void add(std::shared_ptr<Program> program, size_t input_count, ovb_function* function);
   void keep(std::span<const int64_t> tickets);
-  void drop(ovb_function* function, const State& state);
+  void drop(ovb_function* function, const State* state);
 
   ovb_tap_verdict replay(ovb_function* function, const State& state, Tensors inputs, ovb_tap_call& call);
 

@@ -23,11 +23,11 @@ uint64_t mix(uint64_t hash, uint64_t value) {
 }  // namespace
 
 State::State(Tensors tensors, const Json& owners, Modules modules) {
-  const auto add = [&](const at::Tensor& tensor, Place owner) {
+  const auto add = [&](const at::Tensor& tensor, const Place& owner) {
     tensors_.push_back(tensor);
     if (!is_describable(tensor)) return;  // A trace that meets it is abandoned.
     entries_.push_back({tensor, tensor.storage(), tensor.storage_offset(), tensor.requires_grad(), Layout(tensor)});
-    owners_.try_emplace(storage_of(tensor), std::move(owner));
+    owners_.try_emplace(storage_of(tensor), owner);
   };
   for (size_t i = 0; i < tensors.size(); ++i) add(tensors[i], {owners.at(i).at(0), owners.at(i).at(1)});
   for (const auto& module : modules) {

@@ -26,6 +26,8 @@ internal sealed class Arguments
         Signature = Graph.Signature(leaf => (ulong)RuntimeHelpers.GetHashCode(leaf));
     }
 
+    private Arguments(object?[] values, Slot[] slots) => (Values, Slots) = (values, slots);
+
     public object?[] Values { get; }
 
     public Slot[] Slots { get; }
@@ -49,19 +51,23 @@ internal sealed class Arguments
         return () =>
         {
             object?[] nodes = [.. leaves];
-            return new Arguments(blueprint.Build(nodes), [.. owners.Zip(offsets, (owner, offset) => new Slot(nodes[owner]!, offset))]);
+            return new Arguments(
+                blueprint.Build(nodes), [.. owners.Zip(offsets, (owner, offset) => new Slot(nodes[owner]!, offset))]);
         };
     }
 
-    private Arguments(object?[] values, Slot[] slots) => (Values, Slots) = (values, slots);
-
     private static ObjectGraph Walk(object?[] values, bool withBookkeeping)
     {
-        var rules = new ObjectGraph.Rules { IsVariable = _ => true, Enters = Blueprint.CanCopy, WithBookkeeping = withBookkeeping };
+        var rules = new ObjectGraph.Rules
+        {
+            IsVariable = _ => true,
+            Enters = Blueprint.CanCopy,
+            WithBookkeeping = withBookkeeping,
+        };
         var graph = new ObjectGraph(values, rules);
         foreach ((object value, _, bool isLeaf) in graph.Nodes)
         {
-            if (isLeaf && !ObjectGraph.IsImmutable(value))
+            if (isLeaf && !Framework.IsImmutable(value))
             {
                 throw new ObstacleException(
                     $"an argument holds a {value.GetType().Name}, which cannot be compared from call to call",

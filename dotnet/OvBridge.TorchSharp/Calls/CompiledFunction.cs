@@ -7,7 +7,9 @@ namespace OvBridge;
 /// <summary>Serves the calls of one module or delegate, as the core decides. Safe to share between threads.</summary>
 internal sealed class CompiledFunction : IDisposable
 {
-    /// <summary>Caches fill, and rebound fields come to light, in the first calls. What still changes after these is state.</summary>
+    /// <summary>
+    /// Caches fill, and rebound fields come to light, in the first calls. What still changes after these is state.
+    /// </summary>
     private const int SettlingCalls = 3;
 
     /// <summary>So many kinds of call in a row, with no replay among them, show that plans will never pay.</summary>
@@ -15,7 +17,8 @@ internal sealed class CompiledFunction : IDisposable
     private const int OutputsOnStack = 64;
 
     private static readonly Obstacle Training = new(
-        "the model is in training mode and gradients are on", "call eval() on the model, or call it under torch.no_grad()");
+        "the model is in training mode and gradients are on",
+        "call eval() on the model, or call it under torch.no_grad()");
 
     private static readonly Obstacle Rearranges = new(
         "its code disposes, reshapes or replaces parts of the model on every call", "do that outside the call");
@@ -41,8 +44,10 @@ internal sealed class CompiledFunction : IDisposable
         (Callable, Path, IsChild) = (callable, path, parent is not null);
         Prejit.Start();
         Tap.ovb_tap_programs_create(out _programs).ThrowIfSet();
-        Native.ovb_function_create(Options.ToJson(options), path, parent?._function ?? new(), out _function).ThrowIfSet();
-        _states = new States(callable, path, state => Tap.ovb_tap_programs_drop(_programs, _function, state.Native).ThrowIfSet());
+        Native.ovb_function_create(
+            Options.ToJson(options), path, parent?._function ?? new(), out _function).ThrowIfSet();
+        _states = new States(
+            callable, path, state => Tap.ovb_tap_programs_drop(_programs, _function, state.Native).ThrowIfSet());
         _retreat = new Retreat(this);
     }
 
@@ -76,6 +81,10 @@ internal sealed class CompiledFunction : IDisposable
             {
                 case OvbTapVerdict.Done:
                     return result;
+                case OvbTapVerdict.Trace when Callable.Meet(inputs.Arguments):
+                    _states.Clear();
+                    inputs = Prepare(values, useLatest: false);
+                    break;
                 case OvbTapVerdict.Trace when Trace(inputs, tickets, out result):
                     return result;
                 case OvbTapVerdict.Retreat:
@@ -157,7 +166,8 @@ internal sealed class CompiledFunction : IDisposable
             handles[i] = inputs.Tensors[i].Handle;
         }
 
-        var call = new OvbTapCall { Context = inputs.Context, Newest = tickets.Newest, InputCount = inputs.Tensors.Length };
+        var call =
+            new OvbTapCall { Context = inputs.Context, Newest = tickets.Newest, InputCount = inputs.Tensors.Length };
         fixed (nint* first = handles)
         {
             call.Inputs = (void**)first;
@@ -275,7 +285,9 @@ internal sealed class CompiledFunction : IDisposable
         }
     }
 
-    /// <summary>Never changed, so that a call can rebuild the result of whichever ticket the tap picks from it.</summary>
+    /// <summary>
+    /// Never changed, so that a call can rebuild the result of whichever ticket the tap picks from it.
+    /// </summary>
     private sealed record Tickets(Ticket[] All)
     {
         public long Newest => All is [.., var last] ? last.Number : -1;

@@ -14,13 +14,16 @@ internal static class Exporter
             }
             catch (ObstacleException error)
             {
-                throw new UnsupportedOpException($"Cannot export {callable.Name}: {error.Obstacle.Cause}. Instead, {error.Obstacle.Remedy}.");
+                throw new UnsupportedOpException(
+                    $"Cannot export {callable.Name}: {error.Obstacle.Cause}. Instead, {error.Obstacle.Remedy}.");
             }
         }
     }
 
     private static void Export(FunctionHandle function, Callable callable, string path, object?[] examples)
     {
+        var arguments = new Arguments(examples);
+        callable.Meet(arguments);
         var state = new Snapshot(callable, "");
         using TapStateHandle native = state.Native;
         using var undo = new Undo(callable, state);
@@ -28,7 +31,7 @@ internal static class Exporter
         using IDisposable noGrad = torch.no_grad();
 
         // Each example is a copy of its own: one tensor given twice still means two inputs.
-        var given = new Inputs(new Arguments(examples), state);
+        var given = new Inputs(arguments, state);
         Func<IReadOnlyList<Tensor>, Inputs> copier = given.Copier();
         Inputs Copies() => copier([.. given.Tensors.Select(tensor => tensor.detach().clone())]);
 

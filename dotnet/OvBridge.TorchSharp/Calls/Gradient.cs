@@ -3,7 +3,8 @@ using System.Runtime.InteropServices;
 namespace OvBridge;
 
 /// <summary>Runs a replayed call again, eagerly, when a backward pass reaches it.</summary>
-internal sealed unsafe class Gradient(Callable callable, Snapshot state, Func<IReadOnlyList<Tensor>, Inputs> copier, int inputCount, int outputCount)
+internal sealed unsafe class Gradient(
+    Callable callable, Snapshot state, Func<IReadOnlyList<Tensor>, Inputs> copier, int inputCount, int outputCount)
 {
     public void Bind(void* node) => Tap.ovb_tap_gradient_bind(
         node,
@@ -31,7 +32,8 @@ internal sealed unsafe class Gradient(Callable callable, Snapshot state, Func<IR
     private void Recompute(nint* inputs, nint* outputs)
     {
         using DisposeScope scope = torch.NewDisposeScope();
-        Tensor[] tensors = Array.ConvertAll(new ReadOnlySpan<nint>(inputs, inputCount).ToArray(), Tensor.UnsafeCreateTensor);
+        Tensor[] tensors =
+            Array.ConvertAll(new ReadOnlySpan<nint>(inputs, inputCount).ToArray(), Tensor.UnsafeCreateTensor);
 
         // The model may have changed since the call.
         object?[] variables = Array.ConvertAll(state.Variables, slot => slot.Reference);
@@ -39,10 +41,12 @@ internal sealed unsafe class Gradient(Callable callable, Snapshot state, Func<IR
         try
         {
             Inputs call = copier(tensors);
-            _ = new Recipe(call, callable.Invoke(call.Arguments.Values), scope, withEffects: false, out Tensor[] results, out _);
+            _ = new Recipe(
+                call, callable.Invoke(call.Arguments.Values), scope, withEffects: false, out Tensor[] results, out _);
             if (results.Length != outputCount)
             {
-                throw new InvalidOperationException($"Expected {outputCount} results, as before, but found {results.Length}.");
+                throw new InvalidOperationException(
+                    $"Expected {outputCount} results, as before, but found {results.Length}.");
             }
 
             for (int i = 0; i < results.Length; i++)

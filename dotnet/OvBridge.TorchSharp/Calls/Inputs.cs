@@ -55,6 +55,10 @@ internal sealed class Inputs
         return -1;
     }
 
+    /// <summary>Whether the call has disposed the tensor that a slot held.</summary>
+    public bool HasDisposed(int slot) =>
+        Held[slot] is { IsInvalid: true } held && Array.Exists(Tensors, live => ReferenceEquals(live, held));
+
     /// <summary>The name and the position of each of <see cref="Tensors"/>.</summary>
     public JsonArray Describe(Callable callable)
     {
@@ -63,13 +67,17 @@ internal sealed class Inputs
         IEnumerable<JsonNode> inArguments = Arguments.TensorEdges.Select(edge =>
         {
             int position = graph.Ancestry(edge).Last().Index;
-            return new JsonObject { ["name"] = Layout.Join(parameters[position], graph.PathOf(edge)), ["position"] = position };
+            string name = Layout.Join(parameters[position], graph.PathOf(edge));
+            return new JsonObject { ["name"] = name, ["position"] = position };
         });
-        IEnumerable<JsonNode> inState = State.Variables.Select(slot => new JsonObject { ["name"] = State.NameOf(slot) });
+        IEnumerable<JsonNode> inState =
+            State.Variables.Select(slot => new JsonObject { ["name"] = State.NameOf(slot) });
         return [.. inArguments.Concat(inState).Where((_, slot) => Held[slot] is { IsInvalid: false })];
     }
 
-    /// <summary>Returns a function that sets up a call like this one, on other tensors. It overwrites the state's variables.</summary>
+    /// <summary>
+    /// Returns a function that sets up a call like this one, on other tensors. It overwrites the state's variables.
+    /// </summary>
     public Func<IReadOnlyList<Tensor>, Inputs> Copier()
     {
         Func<Arguments> copy = Arguments.Copier();

@@ -38,7 +38,8 @@ internal sealed class ModulePaths
 
     /// <summary>The nearest module from which an edge is reached.</summary>
     public static Module? HolderOf(ObjectGraph graph, ObjectGraph.Edge edge) =>
-        graph.Ancestry(edge).Select(step => step.Slot.Owner).OfType<Module>().FirstOrDefault(module => module is not IStandIn);
+        graph.Ancestry(edge).Select(step => step.Slot.Owner).OfType<Module>()
+            .FirstOrDefault(module => module is not IStandIn);
 
     /// <summary>The path and the class of the module that lists each tensor, or else empty ones.</summary>
     public JsonArray OwnersOf(Tensor[] tensors)
@@ -48,7 +49,8 @@ internal sealed class ModulePaths
         {
             // A module that libtorch implements lists the tensors of its children too.
             void Own(string name, Tensor tensor) =>
-                owners.TryAdd(tensor, new(Layout.Join(_paths[module], name[..Math.Max(name.LastIndexOf('.'), 0)]), ClassOf(module)));
+                owners.TryAdd(tensor,
+                    new(Layout.Join(_paths[module], name[..Math.Max(name.LastIndexOf('.'), 0)]), ClassOf(module)));
 
             foreach ((string name, Tensor parameter) in module.named_parameters(recurse: false))
             {
@@ -64,7 +66,9 @@ internal sealed class ModulePaths
         return new([.. tensors.Select(tensor => owners.GetValueOrDefault(tensor) ?? new("", ""))]);
     }
 
-    /// <summary>Until it is disposed, each module tells the trace of the calling thread when it starts and ends.</summary>
+    /// <summary>
+    /// Until it is disposed, each module tells the trace of the calling thread when it starts and ends.
+    /// </summary>
     public Substitution Follow()
     {
         var substitution = new Substitution();
@@ -87,14 +91,18 @@ internal sealed class ModulePaths
             return;
         }
 
-        var children = module is IStandIn { Function.Callable.Target: Module borrowed } ? [("", borrowed)] : module.named_children();
+        var children = module is IStandIn { Function.Callable.Target: Module borrowed }
+            ? [("", borrowed)]
+            : module.named_children();
         foreach ((string name, Module child) in children)
         {
             Add((Module)Substitution.Original(child)!, Layout.Join(path, name));
         }
     }
 
-    /// <summary>A module's hooks and ours. Adding to its own dictionary would break a thread that is running it.</summary>
+    /// <summary>
+    /// A module's hooks and ours. Adding to its own dictionary would break a thread that is running it.
+    /// </summary>
     internal sealed class Hooks : Dictionary<string, Action<Module>>
     {
         private const string Key = "ovbridge";

@@ -7,7 +7,8 @@ internal sealed record Obstacle(string Cause, string Remedy, string? Module = nu
 {
     /// <summary>It lies in the module at <paramref name="path"/>, unless it names one itself.</summary>
     public string ToJson(string path) =>
-        new JsonObject { ["op"] = Op, ["module"] = Module ?? path, ["cause"] = Cause, ["remedy"] = Remedy }.ToJsonString();
+        new JsonObject { ["op"] = Op, ["module"] = Module ?? path, ["cause"] = Cause, ["remedy"] = Remedy }
+            .ToJsonString();
 }
 
 internal sealed class ObstacleException(string cause, string remedy) : Exception(cause)

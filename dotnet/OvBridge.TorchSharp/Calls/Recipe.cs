@@ -12,14 +12,17 @@ internal sealed class Recipe
 
     /// <summary>Looks at a call that has just returned, in the dispose scope that its results belong to.</summary>
     /// <exception cref="ObstacleException">The result cannot be made again.</exception>
-    public Recipe(Inputs inputs, object? result, DisposeScope scope, bool withEffects, out Tensor[] outputs, out JsonObject description)
+    public Recipe(
+        Inputs inputs, object? result, DisposeScope scope, bool withEffects,
+        out Tensor[] outputs, out JsonObject description)
     {
         IEnumerable<int> slots = Enumerable.Range(0, withEffects ? inputs.Slots.Length : 0);
         _rebound = [.. slots.Where(slot => !ReferenceEquals(inputs.Slots[slot].Reference, inputs.Held[slot]))];
-        _disposed = [.. slots.Where(slot => inputs.Held[slot] is { IsInvalid: true } held && inputs.Tensors.Any(tensor => ReferenceEquals(tensor, held)))];
+        _disposed = [.. slots.Where(inputs.HasDisposed)];
 
         ObjectGraph arguments = inputs.Arguments.Graph;
-        bool IsOld(object value) => !value.GetType().IsValueType && (arguments.PositionOf(value) > 0 || inputs.State.Graph.PositionOf(value) > 0);
+        bool IsOld(object value) => !value.GetType().IsValueType
+            && (arguments.PositionOf(value) > 0 || inputs.State.Graph.PositionOf(value) > 0);
         var graph = new ObjectGraph(
             [result, .. _rebound.Select(slot => inputs.Slots[slot].Reference)],
             new() { Enters = value => !IsOld(value) && Blueprint.CanCopy(value), WithBookkeeping = true });
@@ -49,7 +52,9 @@ internal sealed class Recipe
             }
             else
             {
-                leaf = IsOld(value) || ObjectGraph.IsImmutable(value) ? leaf with { Constant = value } : throw CannotRebuild(value.GetType().Name);
+                leaf = IsOld(value) || Framework.IsImmutable(value)
+                    ? leaf with { Constant = value }
+                    : throw CannotRebuild(value.GetType().Name);
             }
 
             leaves.Add(leaf);
@@ -58,9 +63,11 @@ internal sealed class Recipe
         _leaves = [.. leaves];
         outputs = [.. tensors];
         OutputCount = outputs.Length;
-        ulong signature = graph.Signature(value => (ulong)HashCode.Combine(arguments.PositionOf(value), inputs.State.Graph.PositionOf(value)));
-        string effects = $"{string.Join(',', _rebound)} {string.Join(',', _disposed)} {string.Join(',', leaves.Select(leaf => leaf.Slot))}";
-        description = new JsonObject { ["names"] = names, ["structure"] = $"{signature:x} {effects}" };
+        ulong signature = graph.Signature(value =>
+            (ulong)HashCode.Combine(arguments.PositionOf(value), inputs.State.Graph.PositionOf(value)));
+        int[][] effects = [_rebound, _disposed, Array.ConvertAll(_leaves, leaf => leaf.Slot)];
+        string structure = $"{signature:x} {string.Join(' ', effects.Select(list => string.Join(',', list)))}";
+        description = new JsonObject { ["names"] = names, ["structure"] = structure };
     }
 
     public int OutputCount { get; }
@@ -73,7 +80,9 @@ internal sealed class Recipe
         var nodes = new object?[_blueprint.NodeCount];
         foreach (Leaf leaf in _leaves)
         {
-            object? known = leaf.Slot >= 0 ? inputs.Held[leaf.Slot] : leaf.Argument >= 0 ? inputs.Arguments.Graph.Nodes[leaf.Argument].Value : leaf.Constant;
+            object? known = leaf.Slot >= 0 ? inputs.Held[leaf.Slot]
+                : leaf.Argument >= 0 ? inputs.Arguments.Graph.Nodes[leaf.Argument].Value
+                : leaf.Constant;
             Tensor? made = leaf.Output >= 0 ? Tensor.UnsafeCreateTensor(outputs[leaf.Output]) : null;
             if (known is not null)
             {
@@ -113,14 +122,22 @@ internal sealed class Recipe
             return leaf with { Constant = tensor };
         }
 
-        return tensor.GetType() == typeof(Tensor) ? leaf with { Detached = tensor.Scope() != scope } : throw CannotRebuild($"new {tensor.GetType().Name}");
+        return tensor.GetType() == typeof(Tensor)
+            ? leaf with { Detached = tensor.Scope() != scope }
+            : throw CannotRebuild($"new {tensor.GetType().Name}");
     }
 
-    private static string NameOf(string path) => path == "" || char.IsAsciiDigit(path[0]) ? Layout.Join("output", path) : path;
+    private static string NameOf(string path) =>
+        path == "" || char.IsAsciiDigit(path[0]) ? Layout.Join("output", path) : path;
 
     private static ObstacleException CannotRebuild(string what) =>
-        new($"its result holds a {what}, which a replay cannot make", "return tensors, in tuples, collections or plain objects");
+        new($"its result holds a {what}, which a replay cannot make",
+            "return tensors, in tuples, collections or plain objects");
 
-    /// <summary>Where a leaf of the result comes from: an input slot, an object in the arguments, a constant, or else an output.</summary>
-    private sealed record Leaf(int Node, int Output = -1, int Slot = -1, int Argument = -1, object? Constant = null, bool Detached = false, bool HasNoHandle = false);
+    /// <summary>
+    /// Where a leaf of the result comes from: an input slot, an object in the arguments, a constant, or else an output.
+    /// </summary>
+    private sealed record Leaf(
+        int Node, int Output = -1, int Slot = -1, int Argument = -1, object? Constant = null, bool Detached = false,
+        bool HasNoHandle = false);
 }

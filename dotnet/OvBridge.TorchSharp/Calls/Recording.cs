@@ -19,7 +19,9 @@ internal sealed unsafe class Recording : IDisposable
     private Recording(TapTraceHandle handle, Callable callable, Inputs inputs, bool export) =>
         (Handle, _callable, _inputs, _export) = (handle, callable, inputs, export);
 
-    /// <summary>This thread's ops are being recorded, so a compiled module inside the call has to run its own code.</summary>
+    /// <summary>
+    /// This thread's ops are being recorded, so a compiled module inside the call has to run its own code.
+    /// </summary>
     public static bool IsActive => t_active is not null;
 
     public TapTraceHandle Handle { get; }
@@ -38,7 +40,8 @@ internal sealed unsafe class Recording : IDisposable
         fixed (nint* tensors = inputs.Tensors.Handles())
         {
             Tap.ovb_tap_trace_begin(
-                function ?? new(), inputs.State.Native, inputs.Context, json, (void**)tensors, inputs.Tensors.Length, out TapTraceHandle handle).ThrowIfSet();
+                function ?? new(), inputs.State.Native, inputs.Context, json, (void**)tensors, inputs.Tensors.Length,
+                out TapTraceHandle handle).ThrowIfSet();
             return handle.IsInvalid ? null : new(handle, callable, inputs, export);
         }
     }
@@ -80,7 +83,8 @@ internal sealed unsafe class Recording : IDisposable
 
         if (!_export && (!arguments.Holds() || _inputs.Slots.Any(slot => slot.Reference is not (Tensor or null))))
         {
-            Abandon(new("its code changes an argument, other than by replacing a tensor in it", "return the new values"));
+            Abandon(new(
+                "its code changes an argument, other than by replacing a tensor in it", "return the new values"));
         }
 
         return result;
@@ -102,7 +106,8 @@ internal sealed unsafe class Recording : IDisposable
             }
             catch (Exception error)
             {
-                probe.Abandon(new($"at other sizes it raised an error: {error.Message.Split('\n')[0]}", "narrow the ranges of Dynamic"));
+                string message = error.Message.Split('\n')[0];
+                probe.Abandon(new($"at other sizes it raised an error: {message}", "narrow the ranges of Dynamic"));
             }
 
             if (!_export && inputs.State.HostChange() is { } change)
@@ -121,7 +126,8 @@ internal sealed unsafe class Recording : IDisposable
     {
         fixed (nint* outputs = _outputs.Handles())
         {
-            Tap.ovb_tap_trace_finish(Handle, _description.ToJsonString(), (void**)outputs, _outputs.Length, Recipe?.Rebinds == true ? 1 : 0).ThrowIfSet();
+            Tap.ovb_tap_trace_finish(Handle, _description.ToJsonString(), (void**)outputs, _outputs.Length,
+                Recipe?.Rebinds == true ? 1 : 0).ThrowIfSet();
         }
     }
 
@@ -203,7 +209,8 @@ internal sealed unsafe class Recording : IDisposable
     private static Tensor Resize(Tensor input, long[] shape)
     {
         // It keeps the order of its dimensions in memory, by which ops choose their way.
-        long[] order = [.. Enumerable.Range(0, shape.Length).OrderByDescending(dim => input.stride(dim)).Select(dim => (long)dim)];
+        long[] order =
+            [.. Enumerable.Range(0, shape.Length).OrderByDescending(dim => input.stride(dim)).Select(dim => (long)dim)];
         Tensor tensor = input.detach();
         for (int dim = 0; dim < shape.Length; dim++)
         {
@@ -213,11 +220,15 @@ internal sealed unsafe class Recording : IDisposable
         }
 
         long[] inverse = [.. Enumerable.Range(0, shape.Length).Select(dim => (long)Array.IndexOf(order, dim))];
-        Tensor laidOut = input.is_contiguous() ? tensor.clone() : tensor.permute(order).contiguous().permute(inverse).detach();
+        Tensor laidOut = input.is_contiguous()
+            ? tensor.clone()
+            : tensor.permute(order).contiguous().permute(inverse).detach();
         return laidOut.requires_grad_(input.requires_grad);
     }
 
-    /// <summary>The caller's dispose scope, or one that owns nothing in the end, to see which results the call detaches.</summary>
+    /// <summary>
+    /// The caller's dispose scope, or one that owns nothing in the end, to see which results the call detaches.
+    /// </summary>
     private sealed class ObservedScope : IDisposable
     {
         private readonly DisposeScope _own = torch.NewDisposeScope();

@@ -4,7 +4,10 @@ namespace OvBridge;
 internal sealed class Retreat(CompiledFunction parent) : IDisposable
 {
     private static readonly Type[] StandIns =
-        [typeof(StandIn<,>), typeof(StandIn<,,>), typeof(StandIn<,,,>), typeof(StandIn<,,,,>), typeof(StandIn<,,,,,>), typeof(StandIn<,,,,,,>)];
+    [
+        typeof(StandIn<,>), typeof(StandIn<,,>), typeof(StandIn<,,,>),
+        typeof(StandIn<,,,,>), typeof(StandIn<,,,,,>), typeof(StandIn<,,,,,,>),
+    ];
 
     private readonly Lock _gate = new();
     private Dictionary<Module, Module> _standIns = new(ReferenceEqualityComparer.Instance);
@@ -74,7 +77,8 @@ internal sealed class Retreat(CompiledFunction parent) : IDisposable
             {
                 var child = (Module)edge.Target!;
                 Type type = StandInTypeOf(child)!;
-                bool castAway = state.Code.TestedTypes.Any(tested => tested.IsInstanceOfType(child) && !tested.IsAssignableFrom(type));
+                bool castAway = state.Code.TestedTypes.Any(tested =>
+                    tested.IsInstanceOfType(child) && !tested.IsAssignableFrom(type));
                 if (castAway || !edge.Member.Type.IsAssignableFrom(type))
                 {
                     refused.Add(child);
@@ -83,7 +87,8 @@ internal sealed class Retreat(CompiledFunction parent) : IDisposable
 
                 if (!standIns.TryGetValue(child, out Module? standIn))
                 {
-                    standIns[child] = standIn = _standIns.GetValueOrDefault(child) ?? Create(type, child, state.Paths[child]);
+                    standIns[child] = standIn = _standIns.GetValueOrDefault(child)
+                        ?? Create(type, child, state.Paths[child]);
                 }
 
                 places.Add((edge.Slot, standIn));
@@ -94,7 +99,7 @@ internal sealed class Retreat(CompiledFunction parent) : IDisposable
             foreach (Module child in refused.Where(child => !standIns.ContainsKey(child) && !child.children().Any()))
             {
                 parent.FallBack(new(
-                    $"its parent runs its own code, and uses it as a {ModulePaths.ClassOf(child)}, which a compiled module is not",
+                    $"its parent runs its own code, which needs a real {ModulePaths.ClassOf(child)} there",
                     "declare the field as a Module<...>, or compile this module yourself",
                     state.Paths[child]));
             }
@@ -112,16 +117,19 @@ internal sealed class Retreat(CompiledFunction parent) : IDisposable
         var queue = new Queue<int>(seen);
         while (queue.TryDequeue(out int node))
         {
-            foreach (ObjectGraph.Edge edge in edgesFrom[node].Where(edge => edge.To >= 0 && edge.Target is not IStandIn))
+            foreach (ObjectGraph.Edge edge in edgesFrom[node])
             {
-                if (edge.Member.Field is { } field && TorchInternals.IsRegistry(field))
+                // The model must still list its own modules.
+                bool isListing = edge.Member.Field is { } field && TorchInternals.IsRegistry(field);
+                if (edge.To < 0 || edge.Target is IStandIn || isListing)
                 {
-                    continue; // The model must still list its own modules.
+                    continue;
                 }
 
                 // `forward` skips a module's hooks, but its stand-in could not.
                 bool inRealObject = node != 0 && edge.Slot.Owner == graph.Nodes[node].Value;
-                if (edge.Target is Module child && inRealObject && child != parent.Callable.Target && !child.HasHooks() && StandInTypeOf(child) is not null)
+                if (edge.Target is Module child && inRealObject && child != parent.Callable.Target && !child.HasHooks()
+                    && StandInTypeOf(child) is not null)
                 {
                     yield return edge;
                 }
@@ -134,5 +142,6 @@ internal sealed class Retreat(CompiledFunction parent) : IDisposable
         }
     }
 
-    private Module Create(Type type, Module child, string path) => (Module)Activator.CreateInstance(type, child, path, parent)!;
+    private Module Create(Type type, Module child, string path) =>
+        (Module)Activator.CreateInstance(type, child, path, parent)!;
 }

@@ -18,7 +18,15 @@ internal sealed class Snapshot
     public Snapshot(Callable callable, string path, IReadOnlySet<Slot>? variables = null, bool restorable = false)
     {
         bool IsVariable(Slot slot) => variables?.Contains(slot) == true;
-        var rules = new ObjectGraph.Rules { Enters = Enter, Follows = Code.Uses, IsVariable = IsVariable, WithBookkeeping = restorable };
+        var rules = new ObjectGraph.Rules
+        {
+            Enters = Enter,
+            Follows = Code.Uses,
+            IsVariable = IsVariable,
+            WithBookkeeping = restorable,
+        };
+        Array.ForEach(callable.ArgumentTypes, Code.Meet);
+
         // Each object brings code, and code brings fields, so this goes on until none has been passed over.
         do
         {
@@ -33,9 +41,11 @@ internal sealed class Snapshot
 
         Paths = new ModulePaths(Graph, callable.Target, path);
         Module[] modules = [.. Paths.Modules.Where(module => !module.IsDisposed())];
-        _modes = [.. modules.Where(module => !module.KeepsModeInLibtorch()).Select(module => new Mode(module, module.training))];
+        _modes = [.. modules.Where(module => !module.KeepsModeInLibtorch())
+            .Select(module => new Mode(module, module.training))];
         Native = CreateNative([.. modules.Where(TorchInternals.KeepsModeInLibtorch)]);
-        Trains = Paths.Outermost.Any(module => !module.IsDisposed() && module.training) && _tensors.Any(tensor => tensor.requires_grad);
+        Trains = Paths.Outermost.Any(module => !module.IsDisposed() && module.training)
+            && _tensors.Any(tensor => tensor.requires_grad);
         Obstacle = Array.Find(modules, TorchInternals.HasHooks) is { } hooked
             ? new("it has a hook, which must run on every call", "remove the hook", Paths[hooked], "hook")
             : Code.Hazard ?? FindUnguarded();
@@ -71,20 +81,25 @@ internal sealed class Snapshot
     public bool HoldsInFull() => Holds() && Tap.ovb_tap_state_holds(Native) != 0;
 
     /// <summary>The slots that hold another tensor now.</summary>
-    public IEnumerable<Slot> ReboundSlots() => _guard.Changes().Where(change => change.IsRebinding).Select(change => change.Slot);
+    public IEnumerable<Slot> ReboundSlots() =>
+        _guard.Changes().Where(change => change.IsRebinding).Select(change => change.Slot);
 
     /// <summary>Names something other than a tensor that has changed.</summary>
     public Obstacle? HostChange()
     {
         static Obstacle Changes(string name, string? module) => new(
-            $"its code changes {(name == "" ? "its own state" : name)} on every call", "keep such state in a tensor, and update it in place", module);
+            $"its code changes {(name == "" ? "its own state" : name)} on every call",
+            "keep such state in a tensor, and update it in place",
+            module);
 
         if (_guard.Changes().FirstOrDefault(change => !change.IsRebinding) is { } change)
         {
             return Changes(Locate(change.Slot, out string? module), module);
         }
 
-        return Array.Find(_statics, field => !field.Holds)?.Info is { } info ? Changes($"{info.DeclaringType!.Name}.{info.Name}", null) : null;
+        return Array.Find(_statics, field => !field.Holds)?.Info is { } info
+            ? Changes($"{info.DeclaringType!.Name}.{info.Name}", null)
+            : null;
     }
 
     public string NameOf(Slot slot)
@@ -130,22 +145,25 @@ internal sealed class Snapshot
         string owners = Paths.OwnersOf(_tensors).ToJsonString();
         fixed (nint* tensors = _tensors.Handles(), handles = Array.ConvertAll(modules, TorchInternals.NativeModule))
         {
-            Tap.ovb_tap_state_create((void**)tensors, _tensors.Length, owners, (void**)handles, modules.Length, out TapStateHandle native).ThrowIfSet();
+            Tap.ovb_tap_state_create((void**)tensors, _tensors.Length, owners, (void**)handles, modules.Length,
+                out TapStateHandle native).ThrowIfSet();
             return native;
         }
     }
 
-    // Such as a stream, a logger or a thread-local value: using it is an effect, or a read, that nothing here would notice.
+    // Using a stream, a logger or a thread-local value is an effect, or a read, that nothing here would notice.
     private Obstacle? FindUnguarded()
     {
         static bool IsHarmless(object value) =>
-            value is Tensor or DisposeScope or Lock or SemaphoreSlim || value.GetType() == typeof(object) || ObjectGraph.IsImmutable(value);
+            value is Tensor or DisposeScope or Lock or SemaphoreSlim || value.GetType() == typeof(object)
+                || Framework.IsImmutable(value);
 
         foreach ((object value, ObjectGraph.Edge? edge, bool isLeaf) in Graph.Nodes.Skip(1))
         {
-            if (isLeaf ? !IsHarmless(value) && (edge!.Member.Field is not { } field || Code.IsUsers(field)) : TorchInternals.HoldsAddress(value))
+            bool usersField = edge!.Member.Field is not { } field || Code.IsUsers(field);
+            if (TorchInternals.HidesState(value) || (isLeaf && usersField && !IsHarmless(value)))
             {
-                Module? holder = ModulePaths.HolderOf(Graph, edge!);
+                Module? holder = ModulePaths.HolderOf(Graph, edge);
                 return new(
                     $"its code uses a {ModulePaths.ClassOf(value)}, whose state cannot be checked",
                     "use it outside the compiled code",
@@ -159,7 +177,9 @@ internal sealed class Snapshot
     // The name of a slot within the nearest module, if there is one.
     private string Locate(Slot slot, out string? module)
     {
-        string name = slot.Owner is Array ? "" : Layout.Of(slot.Owner.GetType()).Members.Last(member => member.Offset <= slot.Offset).Name;
+        string name = slot.Owner is Array
+            ? ""
+            : Layout.Of(slot.Owner.GetType()).Members.Last(member => member.Offset <= slot.Offset).Name;
         ObjectGraph.Edge edge = Graph.Nodes[Graph.PositionOf(slot.Owner)].Edge!;
         Module? holder = slot.Owner as Module ?? ModulePaths.HolderOf(Graph, edge);
         module = holder is null ? null : Paths[holder];

@@ -27,7 +27,8 @@ internal sealed class States(Callable callable, string path, Action<Snapshot> fo
             {
                 // A tensor that the caller keeps replacing, such as a captured variable, is an input.
                 HashSet<Slot> rebound = [.. latest.ReboundSlots()];
-                bool repeated = rebound.Count > 0 && rebound.SetEquals(_reboundLastTime) && !rebound.Any(slot => slot.Reference is Parameter);
+                bool repeated = rebound.Count > 0 && rebound.SetEquals(_reboundLastTime)
+                    && !rebound.Any(slot => slot.Reference is Parameter);
                 _reboundLastTime = rebound;
                 AddVariables(repeated ? rebound : []);
             }
@@ -52,6 +53,14 @@ internal sealed class States(Callable callable, string path, Action<Snapshot> fo
         }
     }
 
+    public void Clear()
+    {
+        lock (_gate)
+        {
+            Keep([]);
+        }
+    }
+
     public void Dispose()
     {
         lock (_gate)
@@ -61,7 +70,6 @@ internal sealed class States(Callable callable, string path, Action<Snapshot> fo
         }
     }
 
-    // Other threads may still be using the rest, so their native halves are left to the collector.
     private void Keep(Snapshot[] kept)
     {
         Snapshot[] before = _recent;

@@ -15,10 +15,13 @@ internal static class Prejit
     {
         if (Environment.ProcessorCount > 1 && Interlocked.Exchange(ref s_started, 1) == 0)
         {
-            Task.Run(() => Array.ForEach(
-                [typeof(Snapshot), typeof(ObjectGraph), typeof(Layout), typeof(Code), typeof(Instructions), typeof(Guard),
-                typeof(ModulePaths), typeof(Inputs), typeof(Recording), typeof(Recipe), typeof(CompiledFunction)],
-                Prepare));
+            Type[] inOrderOfUse =
+            [
+                typeof(Snapshot), typeof(ObjectGraph), typeof(Layout), typeof(Code), typeof(Instructions),
+                typeof(Guard), typeof(ModulePaths), typeof(Inputs), typeof(Recording), typeof(Recipe),
+                typeof(CompiledFunction),
+            ];
+            Task.Run(() => Array.ForEach(inOrderOfUse, Prepare));
         }
     }
 

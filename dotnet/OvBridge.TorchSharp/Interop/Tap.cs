@@ -17,7 +17,8 @@ internal static partial class Tap
         if (found.Major != BuiltFor.Major || found.Minor != BuiltFor.Minor)
         {
             throw new OvBridgeException(
-                $"Expected libtorch {BuiltFor}, but found {found.ToString(2)}. Use TorchSharp 0.107 with a libtorch {BuiltFor} package.");
+                $"Expected libtorch {BuiltFor}, but found {found.ToString(2)}. "
+                + $"Use TorchSharp 0.107 with a libtorch {BuiltFor} package.");
         }
     }
 
@@ -40,7 +41,8 @@ internal static partial class Tap
 
         if (!NativeLibrary.TryGetExport(library, "aoti_torch_abi_version", out nint export))
         {
-            throw new OvBridgeException($"Expected libtorch {BuiltFor}, but found an older one that does not tell its version.");
+            throw new OvBridgeException(
+                $"Expected libtorch {BuiltFor}, but found an older one that does not tell its version.");
         }
 
         ulong packed = ((delegate* unmanaged<ulong>)export)();

@@ -28,24 +28,32 @@ internal static class TorchInternals
     public static bool IsRegistry(FieldInfo field) =>
         field.DeclaringType == typeof(Module) && field.Name.StartsWith("_internal_", StringComparison.Ordinal);
 
-    /// <summary>It reads and writes a tensor's memory through an address that it took earlier.</summary>
-    public static bool HoldsAddress(object value) => value is torch.Storage || (Declares(value.GetType()) && value.GetType().Name == typeof(TorchSharp.Utils.TensorAccessor<>).Name);
+    /// <summary>
+    /// It has state that only libtorch sees, or it reaches a tensor through an address taken earlier.
+    /// </summary>
+    public static bool HidesState(object value) => value is torch.Storage or torch.jit.ScriptModule
+        || (Declares(value.GetType()) && value.GetType().Name == typeof(TorchSharp.Utils.TensorAccessor<>).Name);
 
     public static bool HasHooks(this Module module) =>
         Array.Exists(HookSlots(module), slot => Substitution.Original(slot.Reference) is ICollection { Count: > 0 });
 
-    /// <summary>The fields that hold a module's hooks, if it has any. The first two run before and after <c>call</c>.</summary>
+    /// <summary>
+    /// The fields that hold a module's hooks, if it has any. The first two run before and after <c>call</c>.
+    /// </summary>
     public static Slot[] HookSlots(this Module module) =>
-        Array.ConvertAll(HookMembers.GetValue(module.GetType(), FindHookMembers), member => new Slot(module, member.Offset));
+        Array.ConvertAll(HookMembers.GetValue(module.GetType(), FindHookMembers), member =>
+            new Slot(module, member.Offset));
 
     public static bool KeepsModeInLibtorch(this Module module) =>
         module.GetType().GetMethod("get_training", [])!.DeclaringType == typeof(Module);
 
-    public static nint NativeModule(this Module module) => ((SafeHandle)ModuleHandle.GetValue(module)!).DangerousGetHandle();
+    public static nint NativeModule(this Module module) =>
+        ((SafeHandle)ModuleHandle.GetValue(module)!).DangerousGetHandle();
 
     public static nint[] Handles(this Tensor[] tensors) => Array.ConvertAll(tensors, tensor => tensor.Handle);
 
-    public static bool IsDisposed(this Module module) => ModuleHandle.GetValue(module) is not SafeHandle { IsInvalid: false, IsClosed: false };
+    public static bool IsDisposed(this Module module) =>
+        ModuleHandle.GetValue(module) is not SafeHandle { IsInvalid: false, IsClosed: false };
 
     [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "RegisterComponents")]
     public static extern void RegisterItsComponents(this Module module);
@@ -69,8 +77,10 @@ internal static class TorchInternals
     }
 
     private static Member[] FindHookMembers(Type type) =>
-        [.. HookFields.SelectMany(name => Layout.Of(type).Members.Where(member => member.Field!.Name == name && Declares(member.Field)))];
+        [.. HookFields.SelectMany(name =>
+            Layout.Of(type).Members.Where(member => member.Field!.Name == name && Declares(member.Field)))];
 
     private static bool IsOrderedDict(FieldInfo field) =>
-        field.DeclaringType is { IsGenericType: true } type && type.GetGenericTypeDefinition() == typeof(TorchSharp.Utils.OrderedDict<,>);
+        field.DeclaringType is { IsGenericType: true } type
+            && type.GetGenericTypeDefinition() == typeof(TorchSharp.Utils.OrderedDict<,>);
 }

@@ -1,4 +1,3 @@
-using System.Reflection;
 using System.Runtime.CompilerServices;
 
 namespace OvBridge;
@@ -12,7 +11,8 @@ internal sealed class Blueprint
     public Blueprint(ObjectGraph graph)
     {
         _prototypes = [.. graph.Nodes.Select(node => node.IsLeaf ? null : Copy(node.Value))];
-        _links = [.. graph.Edges.Where(edge => edge.To >= 0).Select(edge => new Link(edge.From, edge.Slot.Offset, edge.To))];
+        _links = [.. graph.Edges.Where(edge => edge.To >= 0)
+            .Select(edge => new Link(edge.From, edge.Slot.Offset, edge.To))];
         foreach ((int from, int offset, _) in _links)
         {
             Slot.At<object?>(_prototypes[from]!, offset) = null;
@@ -21,12 +21,11 @@ internal sealed class Blueprint
 
     public int NodeCount => _prototypes.Length;
 
-    /// <summary>Whether a copy of an object's fields is as good as the object. It is not if it owns a resource.</summary>
-    public static bool CanCopy(object value) => value is not (Delegate or Module)
-        && value.GetType().GetMethod("Finalize", BindingFlags.Instance | BindingFlags.NonPublic, [])!.DeclaringType == typeof(object)
-        && !Layout.Of(value.GetType()).Members.Any(member => member.Type == typeof(nint) || member.Type.IsPointer);
+    public static bool CanCopy(object value) => Layout.Of(value.GetType()).CanBeCopied;
 
-    /// <summary>Takes the leaves at their positions among the nodes, fills in the rest, and returns the roots.</summary>
+    /// <summary>
+    /// Takes the leaves at their positions among the nodes, fills in the rest, and returns the roots.
+    /// </summary>
     public object?[] Build(object?[] nodes)
     {
         for (int i = 0; i < nodes.Length; i++)

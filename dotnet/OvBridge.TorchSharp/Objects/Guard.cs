@@ -2,7 +2,9 @@ using System.Runtime.CompilerServices;
 
 namespace OvBridge;
 
-/// <summary>What the slots of an object graph held, in flat arrays that take a nanosecond or two a slot to check.</summary>
+/// <summary>
+/// What the slots of an object graph held, in flat arrays that take a nanosecond or two a slot to check.
+/// </summary>
 internal sealed class Guard
 {
     private const int LongestInWords = 64;
@@ -15,9 +17,12 @@ internal sealed class Guard
     public Guard(ObjectGraph graph, Func<ObjectGraph.Edge, bool> isVariable)
     {
         List<Reference> references = [];
-        foreach (ObjectGraph.Edge edge in graph.Edges.Where(edge => edge.From != 0 && !edge.Member.IsFixed && !isVariable(edge)))
+        foreach (ObjectGraph.Edge edge in graph.Edges)
         {
-            references.Add(new(edge.Slot.Owner, edge.Slot.Offset, edge.Target));
+            if (edge.From != 0 && !edge.Member.IsFixed && !isVariable(edge))
+            {
+                references.Add(new(edge.Slot.Owner, edge.Slot.Offset, edge.Target));
+            }
         }
 
         List<Word> words = [];
@@ -71,12 +76,14 @@ internal sealed class Guard
     {
         foreach (Reference entry in _references.Where(entry => entry.Now != entry.Target))
         {
-            yield return new(new(entry.Owner, entry.Offset), IsRebinding: entry is { Target: Tensor or null, Now: Tensor or null });
+            yield return new(
+                new(entry.Owner, entry.Offset), IsRebinding: entry is { Target: Tensor or null, Now: Tensor or null });
         }
 
         foreach (Word word in _words.Where(word => word.Difference != 0))
         {
-            yield return new(new(word.Owner, word.Offset + ((int)ulong.TrailingZeroCount(word.Difference) / 8)), IsRebinding: false);
+            yield return new(
+                new(word.Owner, word.Offset + ((int)ulong.TrailingZeroCount(word.Difference) / 8)), IsRebinding: false);
         }
 
         foreach (Block block in _blocks.Where(block => !block.Holds))

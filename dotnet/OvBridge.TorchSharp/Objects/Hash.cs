@@ -2,7 +2,9 @@ using System.Runtime.InteropServices;
 
 namespace OvBridge;
 
-/// <summary>A 64-bit hash, chained with SplitMix64's finaliser. <see cref="HashCode"/> has too few bits to stand for its input.</summary>
+/// <summary>
+/// A 64-bit hash, chained with SplitMix64's finaliser. <see cref="HashCode"/> has too few bits to stand for its input.
+/// </summary>
 internal struct Hash
 {
     public ulong Value { get; private set; }

@@ -23,7 +23,8 @@ internal static class Instructions
         {
             return [.. Mentions(method, method.GetMethodBody()?.GetILAsByteArray() ?? [])];
         }
-        catch (Exception error) when (error is ArgumentException or TypeLoadException or MissingMemberException or IOException)
+        catch (Exception error)
+            when (error is ArgumentException or TypeLoadException or MissingMemberException or IOException)
         {
             return null; // It refers to an assembly that is not there, on a path that may never run.
         }
@@ -37,9 +38,11 @@ internal static class Instructions
         {
             OpCode code = Codes[Array.IndexOf(Values, il[at] == 0xfe ? (short)(0xfe00 | il[at + 1]) : il[at])];
             at += code.Size;
-            if (code.OperandType is OperandType.InlineField or OperandType.InlineMethod or OperandType.InlineType or OperandType.InlineTok)
+            if (code.OperandType is OperandType.InlineField or OperandType.InlineMethod
+                or OperandType.InlineType or OperandType.InlineTok)
             {
-                yield return new(code, method.Module.ResolveMember(BitConverter.ToInt32(il, at), typeArguments, methodArguments)!);
+                yield return new(
+                    code, method.Module.ResolveMember(BitConverter.ToInt32(il, at), typeArguments, methodArguments)!);
             }
 
             at += code.OperandType switch

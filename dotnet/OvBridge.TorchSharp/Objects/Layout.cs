@@ -5,13 +5,19 @@ using System.Runtime.CompilerServices;
 
 namespace OvBridge;
 
-/// <summary>A reference or a primitive inside an object. <see cref="Field"/> is the outermost field around it.</summary>
+/// <summary>
+/// A reference or a primitive inside an object. <see cref="Field"/> is the outermost field around it.
+/// </summary>
 internal sealed record Member(int Offset, int Size, Type Type, FieldInfo? Field, string Name)
 {
     public bool IsReference { get; } = !Type.IsValueType && !Type.IsPointer && !Type.IsFunctionPointer;
 
     /// <summary>It keeps its value for the life of its object.</summary>
     public bool IsFixed { get; } = Field is not null && (Field.IsInitOnly || TorchInternals.IsSetOnce(Field));
+
+    /// <summary>A copy needs it, but a comparison does not.</summary>
+    public bool IsBookkeeping { get; } =
+        Field is not null && (Framework.IsBookkeeping(Field) || TorchInternals.IsBookkeeping(Field));
 }
 
 /// <summary>Where a type keeps its data, with structs flattened. For an array, that of one element.</summary>
@@ -40,6 +46,11 @@ internal sealed class Layout
 
         Array.Sort(Members, (a, b) => a.Offset - b.Offset);
         HasReferences = Members.Any(member => member.IsReference);
+        IsOpaque = Framework.IsOpaque(type);
+        MethodInfo? finalizer = type.GetMethod("Finalize", BindingFlags.Instance | BindingFlags.NonPublic, []);
+        CanBeCopied = !type.IsAssignableTo(typeof(Delegate))
+            && finalizer?.DeclaringType == typeof(object)
+            && !Members.Any(member => member.Type == typeof(nint) || member.Type.IsPointer);
     }
 
     /// <summary>In the order of their offsets.</summary>
@@ -48,6 +59,11 @@ internal sealed class Layout
     public int ElementSize { get; }
 
     public bool HasReferences { get; }
+
+    public bool IsOpaque { get; }
+
+    /// <summary>A copy of its fields is as good as the object, because it owns no resource.</summary>
+    public bool CanBeCopied { get; }
 
     public static Layout Of(Type type) => Known.GetOrAdd(type, static type => new Layout(type));
 
@@ -59,7 +75,8 @@ internal sealed class Layout
 
     private static IEnumerable<Member> Flatten(Type type, int offset, FieldInfo? field, string name) =>
         type.IsValueType && !IsPrimitive(type)
-            ? Of(type).Members.Select(inner => new Member(offset + inner.Offset, inner.Size, inner.Type, field, Join(name, inner.Name)))
+            ? Of(type).Members.Select(inner =>
+                new Member(offset + inner.Offset, inner.Size, inner.Type, field, Join(name, inner.Name)))
             : [new(offset, SizeOf(type), type, field, name)];
 
     private static List<Member> OwnMembers(Type type)
@@ -74,7 +91,8 @@ internal sealed class Layout
             int size = SizeOf(fields[i].FieldType);
             for (int n = 0; n < (repeats ? SizeOf(type) / size : 1); n++)
             {
-                members.AddRange(Flatten(fields[i].FieldType, offsets[i] + (n * size), fields[i], SourceName(fields[i])));
+                members.AddRange(
+                    Flatten(fields[i].FieldType, offsets[i] + (n * size), fields[i], SourceName(fields[i])));
             }
         }
 
@@ -90,7 +108,8 @@ internal sealed class Layout
             return offsets;
         }
 
-        var method = new DynamicMethod("Offsets", null, [typeof(nint), typeof(int[])], typeof(Layout).Module, skipVisibility: true);
+        var method = new DynamicMethod(
+            "Offsets", null, [typeof(nint), typeof(int[])], typeof(Layout).Module, skipVisibility: true);
         ILGenerator il = method.GetILGenerator();
         for (int i = 0; i < fields.Length; i++)
         {
@@ -121,7 +140,8 @@ internal sealed class Layout
             return $"{name[^1] - '1'}";
         }
 
-        if (Code.IsFramework(field) || (TorchInternals.Declares(field) && name[0] == '_') || name.Contains("<>", StringComparison.Ordinal))
+        if (Framework.Declares(field) || (TorchInternals.Declares(field) && name[0] == '_')
+            || name.Contains("<>", StringComparison.Ordinal))
         {
             return "";
         }

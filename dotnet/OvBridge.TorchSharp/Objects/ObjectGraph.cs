@@ -51,7 +51,9 @@ internal sealed class ObjectGraph
         }
     }
 
-    /// <summary>Field names, indices and keys, from the root or from the nearest object that <paramref name="isStart"/>.</summary>
+    /// <summary>
+    /// Field names, indices and keys, from the root or from the nearest object that <paramref name="isStart"/>.
+    /// </summary>
     public string PathOf(Edge edge, Func<object, bool>? isStart = null)
     {
         string path = "";
@@ -89,12 +91,12 @@ internal sealed class ObjectGraph
             }
         }
 
-        foreach (Edge edge in Edges.Where(edge => !IsBookkeeping(edge.Member.Field)))
+        foreach (Edge edge in Edges.Where(edge => !edge.Member.IsBookkeeping))
         {
             hash.Add(((ulong)edge.From << 32) | (uint)edge.To);
         }
 
-        foreach ((Slot slot, int length, _) in Values.Where(value => !IsBookkeeping(value.Member.Field)))
+        foreach ((Slot slot, int length, _) in Values.Where(value => !value.Member.IsBookkeeping))
         {
             hash.Add(slot.Bytes(length));
         }
@@ -102,30 +104,11 @@ internal sealed class ObjectGraph
         return hash.Value;
     }
 
-    public static bool IsImmutable(object leaf) => IsComparer(leaf.GetType())
-        || leaf is string or MemberInfo or Uri or Version or System.Globalization.CultureInfo or System.Text.Encoding or System.Text.RegularExpressions.Regex;
-
-    /// <summary>Whether an object of the framework is plain data. Streams, tasks and the like are not looked into.</summary>
-    private static bool IsData(Type type) =>
-        type.IsArray || type.IsValueType || type.IsAssignableTo(typeof(ITuple)) || type.IsAssignableTo(typeof(IStrongBox))
-        || type == typeof(System.Text.StringBuilder) || type == typeof(Random) || type.DeclaringType == typeof(Random)
-        || type.Name.StartsWith("Lazy", StringComparison.Ordinal) || type.Name == "Closure"
-        || (!IsComparer(type) && type.Namespace is { } space
-            && (space.StartsWith("System.Collections", StringComparison.Ordinal) || space == "System.Linq"));
-
-    private static bool IsComparer(Type type) => Code.IsFramework(type) && type.Name.Contains("Comparer", StringComparison.Ordinal);
-
-    // A collection's other fields show its contents in full.
-    private static bool IsBookkeeping(FieldInfo? field) => field is not null && (TorchInternals.IsBookkeeping(field)
-        || (Code.IsFramework(field) && (field.Name == "_version" || (field.DeclaringType!.Name == typeof(Dictionary<,>).Name
-            && field.Name is not ("_entries" or "_count" or "_freeCount" or "_comparer")))));
-
     private int Add(object value, Edge? edge)
     {
         if (_positions.TryAdd(value, Nodes.Count))
         {
-            Type type = value.GetType();
-            bool opaque = value is string or Tensor or SafeHandle or DisposeScope || (Code.IsFramework(type) && value is not Delegate && !IsData(type));
+            bool opaque = value is Tensor or SafeHandle or DisposeScope || Layout.Of(value.GetType()).IsOpaque;
             Nodes.Add(new(value, edge, opaque || !_rules.Enters(value)));
         }
 
@@ -136,9 +119,10 @@ internal sealed class ObjectGraph
     {
         if (!_followed.TryGetValue(layout, out Member[]? members))
         {
-            Member[] kept = Array.FindAll(layout.Members, member => _rules.WithBookkeeping || !IsBookkeeping(member.Field));
-            _followed[layout] = members = Array.FindAll(kept, member => member.Field is null || _rules.Follows(member.Field));
-            Unfollowed.AddRange(kept.Where(member => member.Field is not null && !_rules.Follows(member.Field)).Select(member => member.Field!));
+            Member[] kept = Array.FindAll(layout.Members, member => _rules.WithBookkeeping || !member.IsBookkeeping);
+            members = Array.FindAll(kept, member => member.Field is null || _rules.Follows(member.Field));
+            Unfollowed.AddRange(kept.Except(members).Select(member => member.Field!));
+            _followed[layout] = members;
         }
 
         return members;
@@ -168,13 +152,14 @@ internal sealed class ObjectGraph
 
         // A list's spare capacity is none of its contents.
         object? holder = Nodes[node].Edge?.Slot.Owner;
-        bool isList = holder?.GetType().Name == typeof(List<>).Name && Code.IsFramework(holder.GetType()) && !_rules.WithBookkeeping;
+        bool isList = holder is not null && Framework.IsList(holder.GetType()) && !_rules.WithBookkeeping;
         int length = isList ? Math.Min(((IList)holder!).Count, array.Length) : array.Length;
         _bytes += (long)length * layout.ElementSize;
         CheckSize();
         if (!layout.HasReferences)
         {
-            Values.AddRange(layout.Members.Take(1).Select(member => new Datum(new(array, Slot.StartOf(array)), length * layout.ElementSize, member)));
+            Values.AddRange(layout.Members.Take(1)
+                .Select(member => new Datum(new(array, Slot.StartOf(array)), length * layout.ElementSize, member)));
             return;
         }
 
@@ -198,7 +183,8 @@ internal sealed class ObjectGraph
         }
 
         object? target = Substitution.Original(slot.Reference);
-        bool holdsTensor = target is Tensor || (target is null && (node == 0 || member.Type.IsAssignableTo(typeof(Tensor))));
+        bool holdsTensor = target is Tensor
+            || (target is null && (node == 0 || member.Type.IsAssignableTo(typeof(Tensor))));
         var edge = new Edge(node, slot, member, index, target, holdsTensor);
         edge.To = target is null || (holdsTensor && _rules.IsVariable(slot)) ? -1 : Add(target, edge);
         Edges.Add(edge);
@@ -209,7 +195,7 @@ internal sealed class ObjectGraph
         if (Edges.Count + Values.Count > MaxSlots || _bytes > MaxBytes)
         {
             throw new ObstacleException(
-                $"it uses more than {MaxSlots:N0} fields or {MaxBytes >> 20} MB of arrays, too much to check on each call",
+                $"it uses more than {MaxSlots:N0} fields or {MaxBytes >> 20} MB of arrays, too much to guard",
                 "compile the part that works on tensors");
         }
     }
@@ -223,9 +209,10 @@ internal sealed class ObjectGraph
 
         if (Nodes[edge.From].Edge!.Slot.Owner is IDictionary)
         {
-            // A key is the first reference of its entry, or else a number.
-            Member key = Layout.Of(edge.Slot.Owner.GetType()).Members.FirstOrDefault(member => member.Type == typeof(string)) ?? edge.Member;
-            if (new Slot(edge.Slot.Owner, edge.Slot.Offset - edge.Member.Offset + key.Offset).Reference is string text)
+            // An entry with a string for a key goes by that.
+            Member[] entry = Layout.Of(edge.Slot.Owner.GetType()).Members;
+            Member key = Array.Find(entry, member => member.Type == typeof(string)) ?? edge.Member;
+            if (Slot.At<object?>(edge.Slot.Owner, edge.Slot.Offset - edge.Member.Offset + key.Offset) is string text)
             {
                 return text;
             }

@@ -9,7 +9,8 @@ internal sealed class StaticField(FieldInfo info)
 
     public object? Value { get; } = Read(info);
 
-    public bool Holds => info.IsInitOnly || (info.FieldType.IsValueType ? Equals(Read(info), Value) : Read(info) == Value);
+    public bool Holds =>
+        info.IsInitOnly || (info.FieldType.IsValueType ? Equals(Read(info), Value) : Read(info) == Value);
 
     public void Restore()
     {

@@ -1,6 +1,8 @@
 namespace OvBridge;
 
-/// <summary>Puts objects in place of others for the length of a call. Threads that overlap share a substitute.</summary>
+/// <summary>
+/// Puts objects in place of others for the length of a call. Threads that overlap share a substitute.
+/// </summary>
 internal sealed class Substitution : IDisposable
 {
     private static readonly Dictionary<Slot, int> Users = [];
@@ -15,7 +17,9 @@ internal sealed class Substitution : IDisposable
         _ => value,
     };
 
-    /// <summary>Does nothing, and returns false, if the slot no longer holds what the substitute stands in for.</summary>
+    /// <summary>
+    /// Does nothing, and returns false, if the slot no longer holds what the substitute stands in for.
+    /// </summary>
     public bool Add(Slot slot, object substitute)
     {
         lock (Users)

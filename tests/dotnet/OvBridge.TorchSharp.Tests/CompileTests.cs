@@ -36,15 +36,19 @@ public sealed class CompileTests : TorchTest
     [Fact]
     public void NestedArgumentsAndResults()
     {
-        static (Dictionary<string, Tensor> Named, Pair Pair, Tensor[] Array, long Rows) Function((Tensor X, double Scale) scaled, List<Tensor> rest, Pair pair) =>
-            (new() { ["sum"] = scaled.X * scaled.Scale + rest[0], ["same"] = rest[1] }, new(pair.Second.sin(), null, "made"), [pair.First + 1], scaled.X.shape[0]);
+        static (Dictionary<string, Tensor> Named, Pair Pair, Tensor[] Array, long Rows) Function(
+            (Tensor X, double Scale) scaled, List<Tensor> rest, Pair pair) =>
+            (new() { ["sum"] = scaled.X * scaled.Scale + rest[0], ["same"] = rest[1] },
+                new(pair.Second.sin(), null, "made"), [pair.First + 1], scaled.X.shape[0]);
         using var fast = Bridge.Compile(((Tensor, double) a, List<Tensor> b, Pair c) => Function(a, b, c), Strict);
         WarmUp(fast, () => fast.call((randn(3), 2.0), [randn(3), randn(2)], new(randn(4), randn(5), "given")));
 
-        var (scaled, rest, pair) = ((randn(3), 2.0), new List<Tensor> { randn(3), randn(2) }, new Pair(randn(4), randn(5), "given"));
+        var (scaled, rest, pair) =
+            ((randn(3), 2.0), new List<Tensor> { randn(3), randn(2) }, new Pair(randn(4), randn(5), "given"));
         var actual = Replay(fast, () => fast.call(scaled, rest, pair));
         var expected = Function(scaled, rest, pair);
-        Agree((expected.Named["sum"], expected.Pair.First, expected.Array), (actual.Named["sum"], actual.Pair.First, actual.Array));
+        Agree((expected.Named["sum"], expected.Pair.First, expected.Array),
+            (actual.Named["sum"], actual.Pair.First, actual.Array));
         Assert.Same(rest[1], actual.Named["same"]);
         Assert.Equal((true, "made", 3), (actual.Pair.Second is null, actual.Pair.Label, actual.Rows));
 
@@ -55,7 +59,8 @@ public sealed class CompileTests : TorchTest
     [Fact]
     public void EachPlainArgumentGetsItsOwnPlan()
     {
-        static Tensor Function(Tensor x, string mode, int? shift) => (mode == "sin" ? x.sin() : x.cos()) + (shift ?? -1);
+        static Tensor Function(Tensor x, string mode, int? shift) =>
+            (mode == "sin" ? x.sin() : x.cos()) + (shift ?? -1);
         using var fast = Bridge.Compile<Tensor, string, int?, Tensor>(Function, Strict);
         (string, int?)[] kinds = [("sin", 1), ("cos", 1), ("cos", 2), ("cos", null)];
         for (int round = 0; round < 3; round++)
@@ -211,11 +216,13 @@ public sealed class CompileTests : TorchTest
     public void WrongLibtorchIsRefused()
     {
         Assert.Equal(new Version(2, 10), Tap.LoadedLibtorch());
-        Assert.StartsWith("Expected libtorch 2.10, but found 2.7.", Assert.Throws<OvBridgeException>(() => Tap.RequireLibtorch(new(2, 7))).Message);
+        Assert.StartsWith("Expected libtorch 2.10, but found 2.7.",
+            Assert.Throws<OvBridgeException>(() => Tap.RequireLibtorch(new(2, 7))).Message);
     }
 
     [Fact]
-    public void OnlyCompiledModulesHaveAReport() => Assert.Contains("Sequential", Assert.Throws<ArgumentException>(() => Mlp().Report()).Message);
+    public void OnlyCompiledModulesHaveAReport() =>
+        Assert.Contains("Sequential", Assert.Throws<ArgumentException>(() => Mlp().Report()).Message);
 
     private sealed record Pair(Tensor First, Tensor Second, string Label);
 }

@@ -24,7 +24,8 @@ public sealed class ExportTests : TorchTest, IDisposable
         using var loaded = OvModel.Load(Path);
         Assert.Equal(("features", "output"), (loaded.Inputs.Single().Name, loaded.Outputs.Single().Name));
         string xml = File.ReadAllText(Path);
-        Assert.All(["body.first", "body.relu", "body.last", "head", "unlisted.0"], path => Assert.Contains($"name=\"{path}", xml));
+        Assert.All(["body.first", "body.relu", "body.last", "head", "unlisted.0"], path =>
+            Assert.Contains($"name=\"{path}", xml));
     }
 
     [Fact]
@@ -32,7 +33,8 @@ public sealed class ExportTests : TorchTest, IDisposable
     {
         Tensor x = randn(3);
         Bridge.Export(
-            (Tensor left, Dictionary<string, Tensor> more) => (left + more["right"], new { Product = left * more["right"] }),
+            (Tensor left, Dictionary<string, Tensor> more) =>
+                (left + more["right"], new { Product = left * more["right"] }),
             Path,
             x,
             new Dictionary<string, Tensor> { ["right"] = x });
@@ -58,7 +60,8 @@ public sealed class ExportTests : TorchTest, IDisposable
     public void RefusedExportLeavesNoEffectEither()
     {
         (Tensor steps, Tensor generator) = (zeros(2), random.get_rng_state());
-        Assert.Throws<UnsupportedOpException>(() => Bridge.Export((Tensor x) => x * rand(2).sum().item<float>() * steps.add_(1), Path, T(1, 2)));
+        Assert.Throws<UnsupportedOpException>(() =>
+            Bridge.Export((Tensor x) => x * rand(2).sum().item<float>() * steps.add_(1), Path, T(1, 2)));
         Agree((zeros(2), generator), (steps, random.get_rng_state()));
     }
 
@@ -73,8 +76,11 @@ public sealed class ExportTests : TorchTest, IDisposable
     }
 
     [Fact]
-    public void DeclinedOpIsNamed() => Assert.Contains(
-        "aten::linalg_qr", Assert.Throws<UnsupportedOpException>(() => Bridge.Export((Tensor x) => linalg.qr(x).R, Path, randn(3, 3))).Message);
+    public void DeclinedOpIsNamed()
+    {
+        var error = Assert.Throws<UnsupportedOpException>(() => Bridge.Export(x => linalg.qr(x).R, Path, randn(3, 3)));
+        Assert.Contains("aten::linalg_qr", error.Message);
+    }
 
     [Fact]
     public void DynamicFileServesOtherSizes()
@@ -95,13 +101,15 @@ public sealed class ExportTests : TorchTest, IDisposable
         using var fast = layer.Compile(Strict);
         WarmUp(fast, () => fast.call(randn(1, 64)));
         layer.Export(Path, randn(1, 64));
-        Assert.All([Replay(fast, () => fast.call(x)), Run(x)], y => Assert.Equal(1.000244140625f, y[0, 0].item<float>()));
+        Assert.All([Replay(fast, () => fast.call(x)), Run(x)], y =>
+            Assert.Equal(1.000244140625f, y[0, 0].item<float>()));
     }
 
     private Tensor Run(params Tensor[] inputs)
     {
         using var loaded = OvModel.Load(Path);
-        var outputs = loaded.Run([.. inputs.Select(x => System.Numerics.Tensors.Tensor.Create(x.data<float>().ToArray(), Array.ConvertAll(x.shape, size => (nint)size)))]);
+        var outputs = loaded.Run([.. inputs.Select(x => System.Numerics.Tensors.Tensor.Create(
+            x.data<float>().ToArray(), Array.ConvertAll(x.shape, size => (nint)size)))]);
         var first = outputs.Get<float>(0);
         return tensor(first.ToArray(), Array.ConvertAll(first.Lengths.ToArray(), size => (long)size));
     }

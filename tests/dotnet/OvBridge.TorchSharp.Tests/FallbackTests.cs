@@ -45,7 +45,8 @@ public sealed class FallbackTests : TorchTest
             view_as_real(x * new System.Numerics.Complex(1, 2).ToScalar()),
         ];
         string[] ops = ["cat", "div", "index", "gelu", "clamp", "_to_copy", "sum", "upsample_nearest2d", "full", "mul"];
-        using var fast = Bridge.Compile((Tensor x) => Function(x.sin() * 9), Lenient with { DisabledOps = [.. ops.Select(op => $"aten::{op}")] });
+        Options options = Lenient with { DisabledOps = [.. ops.Select(op => $"aten::{op}")] };
+        using var fast = Bridge.Compile((Tensor x) => Function(x.sin() * 9), options);
         ReplaysLikeEager(fast, x => Function(x.sin() * 9), () => randn(2, 3));
     }
 
@@ -76,10 +77,12 @@ public sealed class FallbackTests : TorchTest
         Check((a, b) => a + b, (L(1), L(2)), (L(1L << 40), L(1)), L(1099511627777));
         Check((a, b) => a.floor_divide(b), (L(4, 4), L(2, 2)), (L(-7, 7), L(2, -2)), L(-4, -4));
         Check((a, b) => a + b, (L(1).to(int8), L(2).to(int8)), (L(120).to(int8), L(9).to(int8)), L(-127).to(int8));
-        Check((a, b) => a * b, (ones(2, float64), ones(2, float64)), (tensor([double.PositiveInfinity, 1e200]), full(2, 2, float64)), tensor([double.PositiveInfinity, 2e200]));
+        Check((a, b) => a * b, (ones(2, float64), ones(2, float64)),
+            (tensor([double.PositiveInfinity, 1e200]), full(2, 2, float64)), tensor([double.PositiveInfinity, 2e200]));
         Check((a, b) => (a + b).relu(), (randn(3), zeros(3)), (T(-2, float.NaN, 3), zeros(3)), T(0, float.NaN, 3));
 
-        static void Check(Func<Tensor, Tensor, Tensor> function, (Tensor A, Tensor B) traced, (Tensor A, Tensor B) given, Tensor expected)
+        static void Check(Func<Tensor, Tensor, Tensor> function, (Tensor A, Tensor B) traced,
+            (Tensor A, Tensor B) given, Tensor expected)
         {
             using var fast = Bridge.Compile(function, Lenient);
             for (int i = 0; i < 3; i++)
@@ -102,7 +105,8 @@ public sealed class FallbackTests : TorchTest
     [Fact]
     public void FullyMaskedAttentionRowIsZero()
     {
-        using var fast = Bridge.Compile((Tensor q, Tensor mask) => F.scaled_dot_product_attention(q, q, q, mask), Strict);
+        using var fast =
+            Bridge.Compile((Tensor q, Tensor mask) => F.scaled_dot_product_attention(q, q, q, mask), Strict);
         WarmUp(fast, () => fast.call(randn(1, 1, 2, 4), ones(2, 2, @bool)));
         Tensor mask = tensor(new[,] { { false, false }, { true, true } });
         Agree(T(0, 0, 0, 0, 1, 1, 1, 1), Replay(fast, () => fast.call(ones(1, 1, 2, 4), mask)).flatten());

@@ -84,7 +84,8 @@ public sealed class GradientTests : TorchTest
         }
 
         model.get_parameter("last.weight").add_(1);
-        Assert.Contains("modified by an inplace operation", Assert.Throws<ExternalException>(() => loss.backward()).Message);
+        Assert.Contains(
+            "modified by an inplace operation", Assert.Throws<ExternalException>(() => loss.backward()).Message);
     }
 
     [Fact]

@@ -28,6 +28,11 @@ public sealed class GuardTests : TorchTest
         ["array behind a tensor"] = model => model.Array[1] = 7,
     };
 
+    private interface IShift
+    {
+        Tensor Apply(Tensor x);
+    }
+
     public static TheoryData<string> ChangeNames => [.. Changes.Keys];
 
     [Theory]
@@ -127,7 +132,8 @@ public sealed class GuardTests : TorchTest
     public void CacheThatFillsOnceIsReplayed()
     {
         Dictionary<long, Tensor> masks = [];
-        Tensor Function(Tensor x) => x * (masks.TryGetValue(x.size(0), out Tensor mask) ? mask : masks[x.size(0)] = ones_like(x).tril());
+        Tensor Function(Tensor x) =>
+            x * (masks.TryGetValue(x.size(0), out Tensor mask) ? mask : masks[x.size(0)] = ones_like(x).tril());
         using var fast = Bridge.Compile<Tensor, Tensor>(Function, Strict);
         ReplaysLikeEager(fast, Function, () => randn(3, 3));
     }
@@ -146,6 +152,42 @@ public sealed class GuardTests : TorchTest
         {
             set_default_dtype(float32);
         }
+    }
+
+    [Fact]
+    public void CodeOfAnArgumentIsGuardedToo()
+    {
+        using var fast = Bridge.Compile((Tensor x, IShift shift) => shift.Apply(x), Strict);
+        WarmUp(fast, () => fast.call(randn(3), new StaticShift()));
+        Model.Offset += 1;
+        Agree(full(3, Model.Offset, float32), fast.call(zeros(3), new StaticShift()));
+    }
+
+    [Fact]
+    public void ReplacedWeightsAreFreed()
+    {
+        var layer = Linear(1024, 8192, hasBias: false);
+        using var fast = Bridge.Compile((Tensor x) => x * layer.weight[0, 0], Lenient);
+        long Run(int replacements)
+        {
+            for (int i = 0; i < replacements; i++)
+            {
+                using DisposeScope scope = NewDisposeScope();
+                layer.weight = Parameter(full(8192, 1024, i, float32));
+                Agree(T(i), fast.call(T(1)));
+            }
+
+            return Environment.WorkingSet;
+        }
+
+        long before = Run(2);
+        Assert.InRange(Run(10) - before, long.MinValue, 100 << 20); // Each weight is 32 MB.
+        layer.Dispose();
+    }
+
+    private sealed class StaticShift : IShift
+    {
+        public Tensor Apply(Tensor x) => x + Model.Offset;
     }
 
     private sealed record Settings(float[] Shifts, Dictionary<string, int> Powers);
@@ -177,7 +219,8 @@ public sealed class GuardTests : TorchTest
         public override Tensor forward(Tensor x)
         {
             x = Activation.call(Norm.call(Layer.call(x.pow(Settings.Powers["x"]))));
-            return (Unlisted.Aggregate(x, (y, layer) => layer.call(y)) * Scale) + Settings.Shifts[^1] + Offset + _shared;
+            x = Unlisted.Aggregate(x, (y, layer) => layer.call(y));
+            return (x * Scale) + Settings.Shifts[^1] + Offset + _shared;
         }
     }
 }

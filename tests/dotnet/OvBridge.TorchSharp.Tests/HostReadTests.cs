@@ -90,7 +90,8 @@ public sealed class HostReadTests : TorchTest
     [Fact]
     public void TensorFromAWorkerThatWasAlreadyRunning()
     {
-        using var requests = new System.Collections.Concurrent.BlockingCollection<(Tensor, TaskCompletionSource<Tensor>)>();
+        using var requests =
+            new System.Collections.Concurrent.BlockingCollection<(Tensor, TaskCompletionSource<Tensor>)>();
         var worker = new Thread(() =>
         {
             foreach ((Tensor x, var reply) in requests.GetConsumingEnumerable())

@@ -81,7 +81,8 @@ public sealed class MutationTests : TorchTest
     [Fact]
     public void ReboundField()
     {
-        Report report = MatchesTwin(() => new Accumulator(), i => T(i + 2), (twin, model) => Agree(twin.Total, model.Total));
+        Report report =
+            MatchesTwin(() => new Accumulator(), i => T(i + 2), (twin, model) => Agree(twin.Total, model.Total));
         Assert.InRange(report.Replays, 5, 10);
         Assert.Empty(report.FellBack);
     }
@@ -109,7 +110,8 @@ public sealed class MutationTests : TorchTest
     [Fact]
     public void TensorReplacedInsideAnArgument()
     {
-        using var fast = Bridge.Compile((Tensor x, Memory memory) => (memory.Last = x + (memory.Last ?? x)).sin(), Strict);
+        using var fast =
+            Bridge.Compile((Tensor x, Memory memory) => (memory.Last = x + (memory.Last ?? x)).sin(), Strict);
         for (int round = 0; round < 3; round++)
         {
             var memory = new Memory();

@@ -56,9 +56,11 @@ public sealed class RandomProgramTests : TorchTest
         using DisposeScope scope = NewDisposeScope();
         var random = new Random(seed);
         int length = random.Next(3, 10);
-        (int Step, int A, int B)[] program = [.. Enumerable.Range(3, length).Select(known => (random.Next(Steps.Length), random.Next(known), random.Next(known)))];
+        (int Step, int A, int B)[] program = [.. Enumerable.Range(3, length)
+            .Select(known => (random.Next(Steps.Length), random.Next(known), random.Next(known)))];
         int[] returned = [length + 2, random.Next(length + 3)];
-        (int Rows, int Columns, int Layout)[] kinds = [.. Enumerable.Range(0, 2).Select(_ => (random.Next(1, 5), random.Next(1, 5), random.Next(6)))];
+        (int Rows, int Columns, int Layout)[] kinds =
+            [.. Enumerable.Range(0, 2).Select(_ => (random.Next(1, 5), random.Next(1, 5), random.Next(6)))];
 
         Func<Tensor, Tensor, Tensor[]> With(Tensor buffer) => (a, b) =>
         {

@@ -6,7 +6,9 @@ public sealed class RetreatTests : TorchTest
     public void CounterRunsItsOwnCodeWithItsChildCompiled()
     {
         Report report = MatchesTwin(
-            () => new Around((self, y) => y * ++self.Calls), _ => randn(3, 8), (twin, model) => Assert.Equal(twin.Calls, model.Calls));
+            () => new Around((self, y) => y * ++self.Calls),
+            _ => randn(3, 8),
+            (twin, model) => Assert.Equal(twin.Calls, model.Calls));
         Assert.Contains("changes Calls", Assert.Single(report.FellBack).Cause);
         Assert.Equal(2, report.RanOnOpenVino["aten::addmm"]);
     }
@@ -15,7 +17,8 @@ public sealed class RetreatTests : TorchTest
     public void RandomInAField()
     {
         // Nine calls in ten take the same path, so that comparing traces would not reveal it.
-        Report report = MatchesTwin(() => new Around((self, y) => self.Random.NextDouble() < 0.1 ? -y : y), _ => randn(3, 8), calls: 40);
+        Report report = MatchesTwin(
+            () => new Around((self, y) => self.Random.NextDouble() < 0.1 ? -y : y), _ => randn(3, 8), calls: 40);
         Assert.Contains("changes Random", Assert.Single(report.FellBack).Cause);
         Assert.InRange(report.Replays, 30, 40);
     }
@@ -134,7 +137,8 @@ public sealed class RetreatTests : TorchTest
     public void WithoutFallbackHostStateIsAnError()
     {
         using var fast = new Around((self, y) => y * ++self.Calls).Compile(Strict);
-        Assert.Contains("changes Calls", Assert.Throws<UnsupportedOpException>(() => WarmUp(fast, () => fast.call(randn(3, 8)))).Message);
+        Assert.Contains("changes Calls",
+            Assert.Throws<UnsupportedOpException>(() => WarmUp(fast, () => fast.call(randn(3, 8)))).Message);
     }
 
     private sealed class Around : Module<Tensor, Tensor>
@@ -161,12 +165,14 @@ public sealed class RetreatTests : TorchTest
         private readonly TorchSharp.Modules.Linear exact = Linear(8, 8);
         private readonly TorchSharp.Modules.Sequential container = Sequential(Tanh());
         private readonly Module<Tensor, Tensor> cast = LeakyReLU();
-        private readonly TorchSharp.Modules.ModuleList<Module<Tensor, Tensor>> list = ModuleList<Module<Tensor, Tensor>>(Linear(8, 2));
+        private readonly TorchSharp.Modules.ModuleList<Module<Tensor, Tensor>> list =
+            ModuleList<Module<Tensor, Tensor>>(Linear(8, 2));
 
         public Typed()
             : base(nameof(Typed)) => RegisterComponents();
 
         public override Tensor forward(Tensor x) =>
-            list[0].call(cast.call(container.call(exact.call(x)))) * x.max().item<float>() * ((TorchSharp.Modules.LeakyReLU)cast).negative_slope;
+            list[0].call(cast.call(container.call(exact.call(x)))) * x.max().item<float>()
+            * ((TorchSharp.Modules.LeakyReLU)cast).negative_slope;
     }
 }

@@ -17,13 +17,15 @@ public sealed class ShapeTests : TorchTest
     {
         var model = new Encoder();
         model.eval();
-        using var fast = model.Compile(Strict with { Dynamic = [new(0, 0, 1, 16), new(0, 1, 2, 64), new(1, 0, 1, 16), new(1, 1, 2, 64)] });
+        using var fast = model.Compile(
+            Strict with { Dynamic = [new(0, 0, 1, 16), new(0, 1, 2, 64), new(1, 0, 1, 16), new(1, 1, 2, 64)] });
         var random = new Random(0);
         for (int i = 0; i < 40; i++)
         {
             (int batch, int length) = i == 0 ? (3, 7) : (random.Next(1, 17), random.Next(2, 65));
             Tensor tokens = randint(100, [batch, length]);
-            Tensor padding = arange(length) >= (i % 2 == 0 ? randint(1, length + 1, [batch, 1]) : full(batch, 1, length));
+            Tensor padding =
+                arange(length) >= (i % 2 == 0 ? randint(1, length + 1, [batch, 1]) : full(batch, 1, length));
             Agree(model.call(tokens, padding), fast.call(tokens, padding));
         }
 
@@ -51,7 +53,8 @@ public sealed class ShapeTests : TorchTest
     [Fact]
     public void SizeInTheResultIsNotFrozen()
     {
-        using var fast = Bridge.Compile((Tensor x) => (x.sin(), x.size(0)), Lenient with { Dynamic = [new(0, 0, 1, 32)] });
+        using var fast =
+            Bridge.Compile((Tensor x) => (x.sin(), x.size(0)), Lenient with { Dynamic = [new(0, 0, 1, 32)] });
         Assert.All(Enumerable.Range(2, 10), length => Assert.Equal(length, fast.call(randn(length)).Item2));
     }
 
@@ -75,7 +78,8 @@ public sealed class ShapeTests : TorchTest
     {
         private readonly Module<Tensor, Tensor> words = Embedding(100, 16);
         private readonly Module<Tensor, Tensor> positions = Embedding(64, 16);
-        private readonly TorchSharp.Modules.TransformerEncoder layers = TransformerEncoder(TransformerEncoderLayer(16, 2, 32), 2);
+        private readonly TorchSharp.Modules.TransformerEncoder layers =
+            TransformerEncoder(TransformerEncoderLayer(16, 2, 32), 2);
 
         public Encoder()
             : base(nameof(Encoder)) => RegisterComponents();

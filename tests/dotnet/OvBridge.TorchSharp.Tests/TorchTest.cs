@@ -93,7 +93,8 @@ public abstract class TorchTest : IDisposable
     }
 
     /// <summary>Makes two models alike, compiles one, and compares each of their calls under the same seed.</summary>
-    protected static Report MatchesTwin<TModel>(Func<TModel> make, Func<int, Tensor> input, Action<TModel, TModel> compare = null, int calls = 10)
+    protected static Report MatchesTwin<TModel>(
+        Func<TModel> make, Func<int, Tensor> input, Action<TModel, TModel> compare = null, int calls = 10)
         where TModel : Module<Tensor, Tensor>
     {
         (TModel model, TModel twin) = (Seeded(1, make), Seeded(1, make));
