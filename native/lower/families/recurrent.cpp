@@ -4,6 +4,7 @@
 #include "lower/call.h"
 #include "lower/ops/arithmetic.h"
 #include "lower/ops/estimates.h"
+#include "lower/ops/layers.h"
 #include "lower/ops/movement.h"
 
 namespace ovb::lower {
@@ -73,6 +74,19 @@ std::vector<Value> sequence(Cell cell, const Value& x, const std::vector<Value>&
   return results;
 }
 
+// An LSTM whose hidden state is projected is a plain one with the projection in its recurrent weights. Its first
+// state has no unprojected form, so it enters as extra features of the first step.
+std::vector<Value> projected_sequence(const Value& x, const std::vector<Value>& states, Weights weights,
+                                      const Value& projection, bool reverse) {
+  const Size rest = x.size(1) - 1;
+  const Value first = pad(unsqueeze(states[0], 1), {0, reverse ? rest : 0, 0}, {0, reverse ? 0 : rest, 0}, 0);
+  weights.input = concat({weights.input, weights.hidden}, 1);
+  weights.hidden = matmul(weights.hidden, projection);
+  const Value zeros = full(x.builder(), DType::f32, states[1].shape(), 0);
+  const std::vector<Value> results = sequence(Cell::lstm, concat({x, first}, 2), {zeros, states[1]}, weights, reverse);
+  return {linear(results[0], projection, {}), linear(results[1], projection, {}), results[2]};
+}
+
 // One direction of one layer of an LSTM. The input is [time, batch, features], whatever `batch_first` says.
 Lowered onednn_layer(const Call& call) {
   constexpr int64_t kLstmMode = 2;
@@ -101,8 +115,8 @@ Lowering stack(Cell cell) {
     const int64_t directions = call.flag("bidirectional") ? 2 : 1;
     const bool biased = call.flag("has_biases");
     const std::vector<Value> parameters = call.tensors("params");
-    const int64_t each = biased ? 4 : 2;
-    if (std::ssize(parameters) != layers * directions * each) throw Declined("projections have no lowering");
+    const int64_t each = std::ssize(parameters) / (layers * directions);
+    const bool projected = each % 2 == 1;
     const std::vector<Value> initial = cell == Cell::lstm ? call.tensors("hx") : std::vector{call.tensor("hx")};
     const auto turned = [&](const Value& x) { return call.flag("batch_first") ? x : transpose(x, 0, 1); };
 
@@ -115,8 +129,10 @@ Lowering stack(Cell cell) {
         const auto own = parameters.begin() + index * each;
         std::vector<Value> states = initial;
         for (Value& state : states) state = select(state, 0, index);
-        const std::vector<Value> results = sequence(
-            cell, x, states, {own[0], own[1], biased ? own[2] : Value(), biased ? own[3] : Value()}, direction == 1);
+        const Weights weights{own[0], own[1], biased ? own[2] : Value(), biased ? own[3] : Value()};
+        const std::vector<Value> results = projected
+                                               ? projected_sequence(x, states, weights, own[each - 1], direction == 1)
+                                               : sequence(cell, x, states, weights, direction == 1);
         outputs.push_back(results.front());
         for (size_t i = 0; i < last.size(); ++i) last[i].push_back(unsqueeze(results[i + 1], 0));
       }

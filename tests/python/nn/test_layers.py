@@ -80,6 +80,11 @@ def test_recurrent(kind, options):
     replayed(randomise(kind(4, 6, **options)), (3, 5, 4))
 
 
+def test_projected_lstm_from_a_given_state():
+    lstm = nn.LSTM(4, 6, num_layers=2, bidirectional=True, proj_size=3)
+    replayed(randomise(Lambda(lambda lstm, x, h, c: lstm(x, (h, c)), lstm)), (5, 2, 4), (4, 2, 3), (4, 2, 6))
+
+
 @pytest.mark.parametrize(
     ("kind", "layer"), [(nn.LSTM, "LSTMSequence"), (nn.GRU, "GRUSequence"), (nn.RNN, "RNNSequence")]
 )
