@@ -26,7 +26,8 @@ std::optional<Port> fuse_gelu(Pass& pass, const Layer& layer);
 std::optional<Port> fuse_standardization(Pass& pass, const Layer& layer);
 
 // separation.cpp
-// Puts a reshape where the CPU plugin would crash while fusing. It keeps state, so each pass needs its own.
+// Puts a reshape where the CPU plugin would crash while fusing, or overwrite a constant. It keeps state, so each pass
+// needs its own.
 Rule separate_kernels();
 
 }  // namespace ovb::rewrite

@@ -1,5 +1,8 @@
-// Works around a crash in the CPU plugin of OpenVINO 2026.4. It compiles attention, and runs of small matrix products,
-// into closed kernels. It then crashes on an elementwise layer that reads one of those and another elementwise layer.
+// Works around two faults in the CPU plugin of OpenVINO 2026.4, by giving an elementwise layer one more dimension.
+// - It compiles attention, and runs of small matrix products, into closed kernels. It then crashes on an elementwise
+//   layer that reads one of those and another elementwise layer.
+// - What OpenVINO cannot fold of a constant, the plugin computes once. An elementwise layer of the same shape may then
+//   overwrite that value, so that every run but the first is wrong.
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -12,7 +15,8 @@ namespace {
 // What a value comes from, through nothing but layers that such a kernel may take in.
 struct Origin {
   bool constant = false;
-  bool product = false;  // Of a matrix and a weight.
+  bool unfolded = false;  // A constant that the plugin may have to compute.
+  bool product = false;   // Of a matrix and a weight.
   bool softmax = false;
   bool kernel = false;
 };
@@ -24,17 +28,27 @@ bool joins(const Layer& layer) {
   return std::ranges::find(kTypes, layer.type) != kTypes.end();
 }
 
+bool is_foldable(const Layer& layer) {
+  constexpr auto kTypes = std::to_array<std::string_view>(
+      {"Abs",     "Broadcast", "Clamp",      "Concat", "Const",    "Convert", "Cos",       "Exp",          "Floor",
+       "Gather",  "Log",       "LogicalNot", "MatMul", "Negative", "Range",   "ReduceMax", "ReduceMean",   "ReduceSum",
+       "Sigmoid", "Sin",       "Slice",      "Sqrt",   "Tanh",     "Tile",    "Transpose", "VariadicSplit"});
+  return joins(layer) || keeps_order(layer) || std::ranges::find(kTypes, layer.type) != kTypes.end();
+}
+
 class Separator {
  public:
   std::optional<Port> operator()(Pass& pass, const Layer& layer) {
-    if (!joins(layer) || !may_crash(pass, layer)) return std::nullopt;
+    if (!joins(layer)) return std::nullopt;
+    const bool crashes = may_crash(pass, layer);
+    if (!crashes && !may_overwrite(pass, layer)) return std::nullopt;
     // A reshape ends a kernel, and copies nothing.
     PortType result = layer.outputs.front();
     Layer apart = layer;
     Shape& shape = apart.outputs.front().shape;
     shape.insert(shape.begin(), 1);
     for (Port& input : apart.inputs) {
-      if (!origin(pass, input).kernel) continue;
+      if (crashes ? !origin(pass, input).kernel : origin(pass, input).constant) continue;
       PortType type = pass.type(input);
       Ints axes(shape.size() - type.shape.size());
       std::iota(axes.begin(), axes.end(), 0);
@@ -56,6 +70,14 @@ class Separator {
     });
   }
 
+  bool may_overwrite(const Pass& pass, const Layer& layer) {
+    const auto is_at_risk = [&](Port port) {
+      return origin(pass, port).unfolded && pass.type(port).shape.size() == layer.outputs.front().shape.size();
+    };
+    return std::ranges::any_of(layer.inputs, is_at_risk) &&
+           !std::ranges::all_of(layer.inputs, [&](Port port) { return origin(pass, port).constant; });
+  }
+
   Origin origin(const Pass& pass, Port port) {
     while (std::ssize(origins_) <= port.layer) {
       origins_.push_back(derive(pass.layer({static_cast<int32_t>(origins_.size()), 0})));
@@ -70,7 +92,9 @@ class Separator {
       return std::ranges::any_of(layer.inputs, [&](Port input) { return known(input).*flag; });
     };
     if (layer.type == "Parameter") return {};
-    if (std::ranges::all_of(layer.inputs, [&](Port input) { return known(input).constant; })) return {.constant = true};
+    if (std::ranges::all_of(layer.inputs, [&](Port input) { return known(input).constant; })) {
+      return {.constant = true, .unfolded = !is_foldable(layer) || any_input(&Origin::unfolded)};
+    }
     if (layer.type == "ScaledDotProductAttention") return {.kernel = true};
     const Origin first = known(layer.inputs.front());
     if (layer.type == "MatMul") {
