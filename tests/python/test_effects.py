@@ -55,7 +55,10 @@ def test_a_write_to_a_literal_starts_afresh():
     assert_stays_in_step(lambda x: T([1.0, 2.0]).add_(x), lambda: (torch.randn(2),))
 
 
-@pytest.mark.parametrize("join", [torch.add, torch.sub, torch.div, torch.maximum, lambda c, x: (c.exp() * x).sin()])
+@pytest.mark.parametrize(
+    "join",
+    [torch.add, torch.sub, torch.div, torch.maximum, lambda c, x: (c.exp() * x).sin(), lambda c, x: c[None].prelu(x)],
+)
 @pytest.mark.parametrize("derive", [torch.diagonal, lambda table: table.sort(0)[0][0]], ids=["diagonal", "sort"])
 def test_no_replay_overwrites_a_value_that_follows_from_weights(derive, join):
     table = torch.randn(4, 4)

@@ -23,7 +23,9 @@ Value hardswish(const Value& x) {
 }
 
 Value prelu(const Value& x, const Value& slope) {
-  if (x.rank() == 0 || !x.finite() || !slope.finite()) return where(x > 0, x, x * slope);
+  // With any other slope, x may be a computed constant, which PReLU would overwrite (see rewrite/separation.cpp).
+  const bool is_weight = (slope.layer().type == "Reshape" ? slope.input(0) : slope).layer().type == "Const";
+  if (x.rank() == 0 || !is_weight || !x.finite() || !slope.finite()) return where(x > 0, x, x * slope);
   const Range range = x.range().join(product_of(x.range(), slope.range()));
   return x.builder().emit("PReLU", 1, {x, slope.rank() == 0 ? reshape(slope, {1}) : slope}, {},
                           {x.dtype(), x.shape(), range});
