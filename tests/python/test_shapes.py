@@ -6,6 +6,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from processes import run_python
 from support import assert_agrees, on_openvino, randomise, replay, warm_up
 from torch import nn
 
@@ -85,7 +86,7 @@ IMAGE_LAYERS = {
 def test_image_layers(name):
     layer = IMAGE_LAYERS[name]()
     model = randomise(layer) if isinstance(layer, nn.Module) else layer
-    assert_one_plan_serves(model, IMAGES, (1, 3, 16, 16), (2, 3, 9, 14), (1, 3, 31, 8), (5, 3, 12, 63))
+    assert_one_plan_serves(model, IMAGES, (4, 3, 8, 8), (2, 3, 9, 14), (1, 3, 31, 8), (5, 3, 12, 63))
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
@@ -197,6 +198,28 @@ def test_inputs_that_must_match_or_broadcast():
         fast(a, b[:2])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, rows: x.index_add(0, torch.tensor([0, 2]), rows),
+        lambda x, rows: x.index_put((torch.tensor([0, 2]),), rows),
+        lambda x, rows: x.select_scatter(rows[0], 0, 1),
+    ],
+    ids=["index_add", "index_put", "select_scatter"],
+)
+def test_sizes_that_only_the_kernel_checks(function):
+    fast = on_openvino(function, dynamic={0: {1: ANY}, 1: {1: ANY}})
+    warm_up(fast, torch.randn(3, 5), torch.randn(2, 5))
+    x, rows = torch.randn(3, 9), torch.randn(2, 9)
+    assert_agrees(replay(fast, x, rows), function(x, rows))
+    with pytest.raises(RuntimeError):
+        fast(torch.randn(3, 1), rows)
+
+
+def test_a_window_that_holds_only_padding():
+    assert_like_eager(lambda x: F.max_pool1d(x[None].mT, 2, padding=1, dilation=2), BATCH, (6, 3), (1, 3))
+
+
 def test_a_read_value_stays_a_check():
     def function(x):
         return x * 2 if (x > 0).all() else -x
@@ -302,3 +325,22 @@ def test_an_attribute_that_counts_rows_varies_with_them():
         x = torch.randn(1, 2)
         assert_agrees((fast(window, x), vars(window)), (append(twin, x), vars(twin)))
     assert fast.report().replays >= 6
+
+
+@pytest.mark.slow
+def test_memory_levels_off_as_lengths_grow():
+    code = """
+        import resource, torch, ovbridge
+        model = torch.nn.Conv1d(4, 4, 3).eval()
+        fast = ovbridge.compile(model, placement="openvino")
+        with torch.no_grad():
+            for length in range(8, 5001):
+                x = torch.randn(1, 4, length)
+                torch.testing.assert_close(fast(x), model(x))
+                if length in (1500, 5000):
+                    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        print(fast.report().replays)
+    """
+    early_kib, late_kib, replays = map(int, run_python(code).split())
+    assert replays > 4980
+    assert late_kib - early_kib < 16 * 1024, (early_kib, late_kib)

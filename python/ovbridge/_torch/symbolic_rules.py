@@ -4,10 +4,12 @@ A rule takes the op's arguments by name and gives the sizes of each result. It m
 the real op has just accepted them.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ovbridge._torch.symbolic_sizes import Size, is_symbolic, require, smaller, traced_value
 
@@ -32,7 +34,10 @@ def _pooling(rank: int, results: int) -> Callable[..., Shapes]:
         sizes: list[Size] = list(self.shape[:-rank])
         for axis, size in enumerate(self.shape[-rank:]):
             stride, padding = _along(window["stride"] or kernel_size, axis), _along(window["padding"], axis)
-            room = size + 2 * padding - _along(window.get("dilation", [1]), axis) * (_along(kernel_size, axis) - 1) - 1
+            kernel, dilation = _along(kernel_size, axis), _along(window.get("dilation", [1]), axis)
+            # Below these sizes a window can hold nothing but padding, and avg_pool3d refuses its input.
+            require(size >= (kernel if rank == 3 and results == 1 else dilation))
+            room = size + 2 * padding - dilation * (kernel - 1) - 1
             if ceil_mode:  # The last window must still start inside the input.
                 sizes.append(smaller((room + stride - 1) // stride, (size + padding - 1) // stride) + 1)
             else:
@@ -86,6 +91,17 @@ def elementwise_write(*, self: Tensor, **operands: Any) -> Shapes:
         if isinstance(operand, Tensor):
             _require_broadcast(operand.shape, self.shape)
     return [self.shape]
+
+
+def require_same_matches(tensors: Sequence[Tensor]) -> None:
+    """Keep the sizes equal that an op's tensors have in common, since many of PyTorch's rules check none of them."""
+    for first, second in itertools.permutations(tensors, 2):
+        for size in filter(is_symbolic, first.shape if second.dim() else ()):
+            matches = [other for other in second.shape if traced_value(other) == traced_value(size)]
+            if not matches or any(statically_known_true(size == other) for other in matches):
+                continue
+            # A size of 1 may be there to match or to broadcast.
+            require(size == (1 if traced_value(size) == 1 else max(matches, key=is_symbolic)))
 
 
 def _require_broadcast(sizes: Sequence[Size], targets: Sequence[Size]) -> None:

@@ -11,7 +11,7 @@ from torch.fx.experimental import _config as shape_config
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ovbridge._torch.ops import Op
-from ovbridge._torch.symbolic_rules import SIZE_RULES, elementwise_write
+from ovbridge._torch.symbolic_rules import SIZE_RULES, elementwise_write, require_same_matches
 from ovbridge._torch.symbolic_sizes import Size, Symbols, is_symbolic, larger, require, smaller, traced_value
 from ovbridge._torch.tensors import tensors_in
 
@@ -20,6 +20,12 @@ aten = torch.ops.aten
 # Elsewhere PyTorch is told to take the general path wherever a size might be 1, so that one trace serves a batch of one
 # too. These ops give other sizes on that path, so they must ask, which leaves a guard.
 _SIZE_SENSITIVE = ("aten::select", "aten::slice", "aten::squeeze")
+# PyTorch's rules for these, and for pointwise ops, are known to guard all that the kernels ask of their tensors' sizes.
+_CHECKED = {
+    *("addmm", "addmv", "baddbmm", "bmm", "mm", "mv", "cat", "stack", "masked_fill", "_prelu_kernel"),
+    *("embedding", "gather", "grid_sampler_2d", "index", "index_select", "scatter", "scatter_add"),
+    *("native_batch_norm", "native_group_norm", "native_layer_norm"),
+}
 
 
 def size_oblivious(enabled: bool) -> Any:
@@ -60,6 +66,8 @@ class Fakes:
             fakes = [self.wrap(*pair) for pair in zip(reals, rule(**op.bind(args, kwargs)), strict=True)]
         else:
             inferred: list[Any] = tensors_in(self.infer(op, args, kwargs))
+            if torch.Tag.pointwise not in op.overload.tags and op.name.removeprefix("aten::") not in _CHECKED:
+                require_same_matches(tensors_in([*args, *kwargs.values()]))
             fakes = [self._adopt(op, *pair) for pair in zip(inferred, reals, strict=True)]
         for fake, real in zip(fakes, reals, strict=True):
             if tuple(map(traced_value, fake.shape)) != real.shape:

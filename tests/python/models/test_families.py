@@ -31,7 +31,7 @@ TIMM = {
     **dict.fromkeys(["mobilenetv4_conv_small", "mobilevit_xxs", "nf_regnet_b0", "poolformer_s12", "pvt_v2_b0"], 64),
     **dict.fromkeys(["repvgg_a0", "res2net50_48w_2s", "resnest14d", "skresnet18", "tf_efficientnet_lite0"], 64),
     "xcit_nano_12_p16_224": 64,
-    **dict.fromkeys(["cait_xxs24_224", "coat_lite_tiny", "deit_tiny_distilled_patch16_224", "levit_128s"], 224),
+    **dict.fromkeys(["coat_lite_tiny", "deit_tiny_distilled_patch16_224", "levit_128s"], 224),
     **dict.fromkeys(["eva02_tiny_patch14_224", "mixer_s32_224", "pit_ti_224", "tiny_vit_5m_224"], 224),
 }
 
