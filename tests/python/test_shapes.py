@@ -328,19 +328,22 @@ def test_an_attribute_that_counts_rows_varies_with_them():
 
 
 @pytest.mark.slow
-def test_memory_levels_off_as_lengths_grow():
+def test_memory_levels_off_with_the_number_of_shapes():
+    """Cached kernels grow with the length, so every length is visited in three passes that each span the range."""
     code = """
         import resource, torch, ovbridge
         model = torch.nn.Conv1d(4, 4, 3).eval()
         fast = ovbridge.compile(model, placement="openvino")
         with torch.no_grad():
-            for length in range(8, 5001):
-                x = torch.randn(1, 4, length)
-                torch.testing.assert_close(fast(x), model(x))
-                if length in (1500, 5000):
-                    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+            for first in (8, 9, 10):
+                for length in range(first, 5001, 3):
+                    x = torch.randn(1, 4, length)
+                    y = fast(x)
+                    if length % 500 == 0:  # Eager keeps memory for each length too.
+                        torch.testing.assert_close(y, model(x))
+                print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
         print(fast.report().replays)
     """
-    early_kib, late_kib, replays = map(int, run_python(code).split())
+    _, second_kib, third_kib, replays = map(int, run_python(code).split())
     assert replays > 4980
-    assert late_kib - early_kib < 16 * 1024, (early_kib, late_kib)
+    assert third_kib - second_kib < 8 * 1024, (second_kib, third_kib)
