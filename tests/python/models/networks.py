@@ -10,7 +10,7 @@ def images(count, size):
 
 
 @torch.no_grad()
-def assert_runs_wholly_on_openvino(model, size):
+def assert_runs_wholly_on_openvino(model, size, damping=1.2):
     """Batch norm first learns true statistics, without which a deep network forgets its input."""
     norms = [module for module in randomise(model).modules() if getattr(module, "running_var", None) is not None]
     for norm in norms:
@@ -19,5 +19,5 @@ def assert_runs_wholly_on_openvino(model, size):
     if norms:
         model(images(8 if size < 128 else 3, size))
     for norm in norms:
-        norm.running_var *= 1.2  # Otherwise the deepest networks amplify rounding, in eager too, beyond any tolerance.
+        norm.running_var *= damping  # Without any, the deepest networks amplify rounding, in eager too.
     assert_replays_like_eager(model.eval(), lambda: (images(1, size),), fallback=False)

@@ -17,7 +17,7 @@ IMAGENET_CATS, IMAGENET_COFFEE = {281, 282, 285}, {967, 968}
 
 @pytest.mark.parametrize("name", CONVOLUTIONAL)
 def test_on_small_images(name):
-    assert_runs_wholly_on_openvino(torchvision.models.get_model(name), 64)
+    assert_runs_wholly_on_openvino(torchvision.models.get_model(name), 64, damping=1.05)
 
 
 def test_a_small_vision_transformer():
@@ -28,7 +28,7 @@ def test_a_small_vision_transformer():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*CONVOLUTIONAL, "vit_b_16"])
 def test_at_full_size(name):
-    assert_runs_wholly_on_openvino(torchvision.models.get_model(name), 224)
+    assert_runs_wholly_on_openvino(torchvision.models.get_model(name), 224, damping=1.05)
 
 
 def photograph(name):
