@@ -1,4 +1,5 @@
 using System.Reflection;
+using System.Runtime.InteropServices;
 
 namespace OvBridge;
 
@@ -28,7 +29,9 @@ internal static class Hazards
             new("seeds a generator", MoveOut),
         (_, "storage") when TorchInternals.Declares(callee) =>
             new("reaches into a tensor's storage", "use tensor operations instead"),
-        _ when callee.Attributes.HasFlag(MethodAttributes.PinvokeImpl) && Code.IsUsers(callee) =>
+
+        // TorchVision calls into TorchSharp's own library, whose ops a trace sees.
+        _ when callee.GetCustomAttribute<DllImportAttribute>() is { Value: not "LibTorchSharp" } && Code.IsUsers(callee) =>
             new("calls a native library", MoveOut),
         _ => null,
     };
