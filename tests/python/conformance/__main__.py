@@ -30,8 +30,10 @@ def parse_arguments():
 def main():
     arguments = parse_arguments()
     outcomes = []
-    store = shelve.open(arguments.resume) if arguments.resume else nullcontext({})
-    with closing(suite.Worker()) as worker, store as kept:
+    with (
+        closing(suite.Worker()) as worker,
+        shelve.open(arguments.resume) if arguments.resume else nullcontext({}) as kept,
+    ):
         for choice in suite.DTYPES if arguments.dtype == ["all"] else arguments.dtype:
             dtype, _, limit = choice.partition(":")
             for name in worker.names(dtype, arguments.entries):

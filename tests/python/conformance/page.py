@@ -3,13 +3,21 @@
 import shlex
 import textwrap
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from conformance import suite
 from conformance.outcome import Status
 
 
+def counted(outcome):
+    """An entry that is known to decline does not count as whole because the run left those samples out."""
+    known = outcome.status is Status.OPENVINO and not outcome.complete and suite.expected_decline(outcome.name)
+    return replace(outcome, status=Status.DECLINED) if known else outcome
+
+
 def render(outcomes, arguments):
+    outcomes = [counted(outcome) for outcome in outcomes]
     float32 = [outcome for outcome in outcomes if outcome.dtype == "float32"]
     return (
         Path(__file__)

@@ -1,13 +1,12 @@
 """Runs entries in a worker process, so that a crash costs one entry, and judges what came of them."""
 
 import multiprocessing
+import tomllib
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-
-import tomllib
 
 from conformance.outcome import Outcome, Status
 

@@ -65,9 +65,9 @@ def _op_call(name, item, dtype):
 def _module_call(name, item, dtype):
     module = MODULES[name].module_cls(*item.constructor_input.args, **item.constructor_input.kwargs)
     module.to(dtype).eval()
-    for tensor in module.state_dict().values():
+    for key, tensor in module.state_dict().items():
         # Fresh statistics and biases are zeros and ones, which would hide a lowering that ignores them.
-        if tensor.is_floating_point() and not torch.nn.parameter.is_lazy(tensor):
+        if tensor.is_floating_point() and key != "_random_samples" and not torch.nn.parameter.is_lazy(tensor):
             tensor.add_(torch.rand_like(tensor), alpha=0.1)
     return module, item.forward_input.args, item.forward_input.kwargs
 
