@@ -37,7 +37,8 @@ def names(dtype):
 
 
 def is_binary(name):
-    return isinstance(OPS.get(name), BinaryUfuncInfo)
+    # Eager takes a step for each degree of a polynomial, so an extreme one would not end.
+    return isinstance(OPS.get(name), BinaryUfuncInfo) and "polynomial" not in name
 
 
 def is_uninitialised(name):
