@@ -52,6 +52,19 @@ void on_op(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
   active_recorder->record(op, *stack, run);
 }
 
+// oneDNN's LSTM asks for the writable address of weights that it only reads. That would clear their marks on every
+// eager call, from any thread, so it is lent their memory through storages of its own.
+void on_careless_reader(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const torch::jit::Stack owners(stack->end() - std::ssize(op.schema().arguments()), stack->end());
+  for (c10::IValue& argument : std::span(*stack).last(owners.size())) {
+    if (!argument.isTensor() || !is_describable(argument.toTensor())) continue;
+    const c10::Storage& storage = argument.toTensor().storage();
+    c10::DataPtr borrowed(storage.data_ptr().get(), storage.device());
+    argument = view_in({c10::Storage::use_byte_size_t{}, storage.nbytes(), std::move(borrowed)}, argument.toTensor());
+  }
+  op.redispatchBoxed(below(keys, c10::DispatchKey::BackendSelect), stack);
+}
+
 // The registration is never undone, since other threads may be dispatching while the process ends.
 template <auto Kernel>
 void register_fallback(c10::DispatchKey key) {
@@ -66,6 +79,9 @@ void route_ops(Recorder* recorder) {
   std::call_once(registered, [] {
     register_fallback<on_call>(kCallKey);
     register_fallback<on_op>(kOpKey);
+    static auto* aten =
+        new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
+    aten->impl("mkldnn_rnn_layer", torch::CppFunction::makeFromBoxedFunction<on_careless_reader>());
   });
   active_recorder = recorder;
   c10::impl::tls_set_dispatch_key_included(kCallKey, recorder != nullptr);

@@ -1,4 +1,4 @@
-// The tap's two places in libtorch's dispatcher.
+// The tap's places in libtorch's dispatcher.
 #pragma once
 
 #include <c10/core/impl/LocalDispatchKeySet.h>

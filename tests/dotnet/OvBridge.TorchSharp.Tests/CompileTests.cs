@@ -192,6 +192,36 @@ public sealed class CompileTests : TorchTest
     }
 
     [Fact]
+    public void EagerLstmOnAnotherThreadIsNotTakenForARead()
+    {
+        var model = LSTM(128, 128);
+        model.eval();
+        using var fast = model.Compile(Strict);
+        using var stop = new CancellationTokenSource();
+        var other = new Thread(() =>
+        {
+            using var mode = no_grad();
+            while (!stop.IsCancellationRequested)
+            {
+                using DisposeScope scope = NewDisposeScope();
+                model.call(ones(2, 1, 128));
+            }
+        });
+        other.Start();
+        try
+        {
+            WarmUp(fast, () => fast.call(randn(50, 1, 128), null));
+            Tensor x = randn(50, 1, 128);
+            Agree(model.call(x), Replay(fast, () => fast.call(x, null)));
+        }
+        finally
+        {
+            stop.Cancel();
+            other.Join();
+        }
+    }
+
+    [Fact]
     public void WrongInputRaisesEagersError()
     {
         var model = Mlp();

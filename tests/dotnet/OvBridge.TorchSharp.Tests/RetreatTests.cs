@@ -107,6 +107,7 @@ public sealed class RetreatTests : TorchTest
         var model = new Around((_, y) => y / y.max().item<float>());
         Module<Tensor, Tensor> child = model.Child;
         using var fast = model.Compile(Lenient);
+        WarmUp(fast, () => fast.call(randn(3, 8)));
         Parallel.For(0, 200, new() { MaxDegreeOfParallelism = 4 }, _ =>
         {
             using DisposeScope scope = NewDisposeScope();
@@ -116,7 +117,7 @@ public sealed class RetreatTests : TorchTest
             Agree(y / y.max(), fast.call(x));
         });
         Assert.Same(child, model.Child);
-        Assert.NotEqual(0, fast.Report().Replays);
+        Assert.Equal(201, fast.Report().Replays);
     }
 
     [Fact]
