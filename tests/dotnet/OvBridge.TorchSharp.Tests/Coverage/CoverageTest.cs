@@ -52,6 +52,13 @@ public abstract class CoverageTest : TorchTest
         where TModule : Module
     {
         module.eval();
+        if (module is TorchSharp.Modules.GroupNorm norm)
+        {
+            // TorchSharp leaves these uninitialised.
+            norm.weight?.fill_(1);
+            norm.bias?.zero_();
+        }
+
         foreach ((string name, Tensor weight) in module.state_dict().Where(entry => entry.Value.is_floating_point()))
         {
             _ = name.EndsWith("running_var") ? weight.uniform_(0.5, 2) : weight.add_(randn_like(weight) / 4);
