@@ -30,6 +30,6 @@ T& not_null(T* pointer, const char* name) {
 
 std::string_view utf8(const char* string, const char* name);
 std::span<const Tensor> tensors(const ovb_tensor* first, int64_t count, const char* name);  // Validates each.
-char* new_text(std::string_view string);                                                   // For ovb_text_free.
+char* new_text(std::string_view string);                                                    // For ovb_text_free.
 
 }  // namespace ovb::abi

@@ -49,8 +49,8 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-DType to_dtype(int64_t number);              // Throws Error for a number that is no ovb_dtype.
-std::string_view name(DType dtype);          // As PyTorch spells it: "float32".
+DType to_dtype(int64_t number);               // Throws Error for a number that is no ovb_dtype.
+std::string_view name(DType dtype);           // As PyTorch spells it: "float32".
 std::string_view openvino_name(DType dtype);  // "f32". Empty for complex types.
 int64_t item_size(DType dtype);
 Range full_range(DType dtype);

@@ -101,7 +101,7 @@ std::vector<Value> Builder::emit_many(std::string type, int opset, const std::ve
                                       std::vector<Attribute> attributes, std::vector<PortType> results) {
   Layer layer{std::move(type), opset, {}, std::move(attributes), std::move(results), name_};
   for (const Value& input : inputs) {
-    if (!static_cast<bool>(input)) throw Declined("it needs a tensor where there is None");
+    if (!input) throw Declined("it needs a tensor where there is None");
     layer.inputs.push_back(input.port());
   }
   std::vector<Value> values;

@@ -62,9 +62,9 @@ class Call {
 // One value for each result. An unused result may be empty, or left off the end. The table converts each to eager's
 // dtype, and declines the op if the sizes differ from eager's or an integer's range is not proved to be exact.
 struct Lowered {
-  Lowered(Value value) : values{value} {}                              // NOLINT(google-explicit-constructor)
-  Lowered(std::initializer_list<Value> values) : values(values) {}     // NOLINT(google-explicit-constructor)
-  Lowered(std::vector<Value> values) : values(std::move(values)) {}    // NOLINT(google-explicit-constructor)
+  Lowered(Value value) : values{value} {}                            // NOLINT(google-explicit-constructor)
+  Lowered(std::initializer_list<Value> values) : values(values) {}   // NOLINT(google-explicit-constructor)
+  Lowered(std::vector<Value> values) : values(std::move(values)) {}  // NOLINT(google-explicit-constructor)
   std::vector<Value> values;
 };
 

@@ -165,7 +165,7 @@ std::vector<Value> lower_node(Builder& builder, const Graph& graph, const Node& 
   results.resize(node.results.size());
   for (size_t i = 0; i < results.size(); ++i) {
     if (!used(node.results[i])) continue;
-    if (!static_cast<bool>(results[i])) throw Declined(text("its result ", i, " has no lowering"));
+    if (!results[i]) throw Declined(text("its result ", i, " has no lowering"));
     results[i] = to_result(results[i], held_type({graph[node.results[i]].dtype, graph[node.results[i]].shape}));
   }
   return results;

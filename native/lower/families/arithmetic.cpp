@@ -63,7 +63,7 @@ Value fmin(const Value& a, const Value& b) { return where((b < a) | is_nan(a), b
 Value sign(const Value& x) { return cast(x > 0, DType::i32) - cast(x < 0, DType::i32); }
 
 Value copysign(const Value& a, const Value& b) {
-  a.builder().require(!is_nan(b), "OpenVINO cannot read the sign of a NaN");
+  a.builder().require(~is_nan(b), "OpenVINO cannot read the sign of a NaN");
   return where(sign_bit(b), -abs(a), abs(a));
 }
 

@@ -86,7 +86,7 @@ Value fast_path_bias(const Call& call) {
   if (hidden.rank() == 2 && call.has("mask_type") && call.integer("mask_type") == kKeyPadding) {
     hidden = reshape(hidden, {hidden.size(0), 1, 1, hidden.size(1)});
   }
-  call.builder().require(!all(hidden, {-1}, false), "its mask hides every key from some query, which gives NaN");
+  call.builder().require(~all(hidden, {-1}, false), "its mask hides every key from some query, which gives NaN");
   return where(hidden, -kInfinity, 0.0);
 }
 

@@ -21,7 +21,7 @@ struct Subscript {
     Ints axes;
     Size length = 1;
     for (int64_t dim = 0; dim < std::ssize(indices); ++dim) {
-      if (!static_cast<bool>(indices[dim])) continue;
+      if (!indices[dim]) continue;
       const Value index = checked_indices(indices[dim], x.size(dim), Negatives::wrap);
       position = position ? position * x.size(dim) + index : index;
       length = length * x.size(dim);

@@ -46,7 +46,7 @@ Lowering bitwise(const char* type, BinaryFunction on_booleans) {
   };
 }
 
-Value bitwise_not(const Value& x) { return x.dtype() == DType::boolean ? !x : -1 - cast(x, DType::i64); }
+Value bitwise_not(const Value& x) { return x.dtype() == DType::boolean ? ~x : -1 - cast(x, DType::i64); }
 
 // 2 to the power of `count`, or of its negative, by which scaling a float is exact. A count that is negative or
 // reaches the width of its type shifts every bit out.
@@ -70,7 +70,7 @@ Value shift_right(const Value& x, const Value& count) {
 }
 
 Value signbit(const Value& x) {
-  x.builder().require(!is_nan(x), "OpenVINO cannot read the sign of a NaN");
+  x.builder().require(~is_nan(x), "OpenVINO cannot read the sign of a NaN");
   return sign_bit(x);
 }
 
@@ -90,7 +90,7 @@ Lowered isin(const Call& call) {
   const Size count = element_count(tests.shape());
   if (call.builder().holds(lt(kMostCandidates, count))) throw Declined("it looks among more than 256 values");
   const Value found = any(equal(unsqueeze(elements, -1), reshape(tests, {count})), {-1}, false);
-  return call.flag("invert") ? !found : found;
+  return call.flag("invert") ? ~found : found;
 }
 
 const Family kLogic = {
@@ -112,7 +112,7 @@ const Family kLogic = {
     {"aten::isposinf", predicate([](const Value& x) { return equal(cast(x, DType::f32), kInfinity); })},
     {"aten::le", comparison(operator<=)},
     {"aten::logical_and", logical(operator&)},
-    {"aten::logical_not", predicate([](const Value& x) { return !cast(x, DType::boolean); })},
+    {"aten::logical_not", predicate([](const Value& x) { return ~cast(x, DType::boolean); })},
     {"aten::logical_or", logical(operator|)},
     {"aten::logical_xor", logical(differ)},
     {"aten::lt", comparison(operator<)},

@@ -97,7 +97,7 @@ Lowered multilabel_margin(const Call& call) {
   const Value index = maximum(labels, 0.0);
   const Value is_target = any(unsqueeze(listed, 2) & equal(unsqueeze(index, 2), iota(builder, classes)), {1}, false);
   const Value margin = 1.0 - unsqueeze(take_along(x, 1, index), 2) + unsqueeze(x, 1);
-  const Value loss = where(unsqueeze(listed, 2) & !unsqueeze(is_target, 1) & (margin > 0.0), margin, 0.0);
+  const Value loss = where(unsqueeze(listed, 2) & ~unsqueeze(is_target, 1) & (margin > 0.0), margin, 0.0);
   return {reduced(call, sum(loss, {1, 2}, false) / classes), reshape(is_target, call.shape(1))};
 }
 

@@ -32,7 +32,7 @@ Value gates(Cell cell, const Value& weight) {
 Value bias_of(Cell cell, const Weights& weights) {
   const Size rows = weights.hidden.size(0);
   const Size width = weights.hidden.size(1);
-  if (!static_cast<bool>(weights.input_bias))
+  if (!weights.input_bias)
     return full(weights.input.builder(), DType::f32, {1, cell == Cell::gru ? rows + width : rows}, 0);
   if (cell != Cell::gru) return gates(cell, weights.input_bias + weights.hidden_bias);
   // The reset gate scales the candidate's hidden bias, so that one stays apart.

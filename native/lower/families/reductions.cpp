@@ -80,7 +80,7 @@ Lowering moments(double exponent) {
     const double correction = call.has("correction") ? call.number("correction") : 1;
     const Value spread = power(variance(x, dims, keeps_dims(call), correction), exponent);
     if (!call.used(1)) return spread;
-    x.builder().require(!is_inf(x), "PyTorch's running mean of an infinity depends on its position");
+    x.builder().require(~is_inf(x), "PyTorch's running mean of an infinity depends on its position");
     return {spread, mean(x, dims, keeps_dims(call))};
   };
 }

@@ -70,7 +70,7 @@ Lowered masked_scatter(const Call& call) {
   const Value source = flatten(call.tensor("source"));
   const std::string cause = "the mask selects more elements than the source has";
   if (has_no_elements(source)) {
-    builder.require(!mask, cause);
+    builder.require(~mask, cause);
     return x;
   }
   const Value selected = running_total(flatten(mask), 0, element_count(call.shape()));

@@ -36,7 +36,7 @@ Lowered embedding_bag(const Call& call) {
   if (call.has("per_sample_weights")) rows = rows * unsqueeze(call.tensor("per_sample_weights"), 1);
   const Combine combine = kModes.at(call.integer("mode"));
   if (combine == Combine::max && !rows.finite())
-    builder.require(!is_nan(rows), "PyTorch's maximum over a bag depends on where in it a NaN stands");
+    builder.require(~is_nan(rows), "PyTorch's maximum over a bag depends on where in it a NaN stands");
 
   // Padding goes to a spare bag.
   const Size bags = call.shape()[0];

@@ -23,7 +23,7 @@ enum class Ties : uint8_t { any_order, keep_order };
 Value sort_key(const Value& x) {
   if (!is_float(x.dtype())) return cast(x, DType::f32);
   if (x.finite()) return x;
-  x.builder().require(!equal(x, kLargestFloat), "the greatest float32 is among the values to sort");
+  x.builder().require(~equal(x, kLargestFloat), "the greatest float32 is among the values to sort");
   return where(is_nan(x), kInfinity, where(equal(x, kInfinity), kLargestFloat, x));
 }
 
@@ -139,7 +139,7 @@ Lowered middle(const Call& call, bool skips_nan) {
     return ranking.results(call, ranking.indices(half, half + 1));
   }
   const Ranking ranking(x, dim, length, false, ties_for(call));
-  const Value numbers = sum(cast(!is_nan(x), DType::i64), {dim}, true);
+  const Value numbers = sum(cast(~is_nan(x), DType::i64), {dim}, true);
   if (skips_nan && call.used(1)) builder.require(numbers > 0.0, "every element is NaN");
   // Unless it is skipped, the first NaN is the answer.
   const Value place =
@@ -156,7 +156,7 @@ Lowered mode(const Call& call) {
   const Value x = at_least_1d(call.tensor("self"));
   const int64_t axis = x.axis(call.integer("dim"));
   const Size length = x.size(axis);
-  if (!x.finite()) builder.require(!is_nan(x), "PyTorch's mode has no order for NaN");
+  if (!x.finite()) builder.require(~is_nan(x), "PyTorch's mode has no order for NaN");
   const Ranking ranking(x, axis, length, false, ties_for(call));
   if (has_no_elements(x) || length == 1) return ranking.results(call, ranking.indices(0, 1));
   if (call.used(1) && !builder.holds(le(length, kLongestInsertionSort)))

@@ -35,7 +35,7 @@ Value logarithm(const Value& x, double base) {
 }
 
 Value times_log(const Value& x, const Value& y, const Value& logarithm) {
-  return where(equal(x, 0) & !is_nan(y), 0, x * logarithm);
+  return where(equal(x, 0) & ~is_nan(y), 0, x * logarithm);
 }
 
 Value entropy(const Value& x) { return where(x < 0, -kInfinity, -times_log(x, x, log(x))); }

@@ -1,6 +1,7 @@
 // Elementwise ops and reductions on Values, with PyTorch's answers. Each works out its result's sizes and range.
 #pragma once
 
+#include <concepts>
 #include <variant>
 
 #include "lower/builder.h"
@@ -9,9 +10,10 @@ namespace ovb::lower {
 
 // A Value, or a number that takes the dtype of the Value beside it.
 struct Operand {
-  Operand(Value value) : value(value) {}                       // NOLINT(google-explicit-constructor)
-  Operand(double number) : value(number) {}                    // NOLINT(google-explicit-constructor)
-  Operand(const Size& size) : value(size) {}                   // NOLINT(google-explicit-constructor)
+  Operand(Value value) : value(value) {}      // NOLINT(google-explicit-constructor)
+  Operand(double number) : value(number) {}   // NOLINT(google-explicit-constructor)
+  Operand(const Size& size) : value(size) {}  // NOLINT(google-explicit-constructor)
+  Operand(std::same_as<bool> auto) = delete;  // `!value` asks whether it is absent. `~value` negates it.
   std::variant<Value, double, Size> value;
 };
 
@@ -37,7 +39,7 @@ Value equal(const Operand& a, const Operand& b);
 Value not_equal(const Operand& a, const Operand& b);
 Value operator&(const Value& a, const Value& b);  // Booleans only, as are the next two.
 Value operator|(const Value& a, const Value& b);
-Value operator!(const Value& x);
+Value operator~(const Value& x);
 Value where(const Value& condition, const Operand& a, const Operand& b);  // Two numbers give float32.
 
 Value is_nan(const Value& x);

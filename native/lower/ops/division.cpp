@@ -46,7 +46,7 @@ Division divide_floats(const Value& a, const Value& b) {
   const Value divisor = abs(b);
   const Value nearest = unary_layer("Floor", 1, dividend / divisor + 0.5, kNonNegative);
   a.builder().require(
-      ((nearest < kLargestQuotient) & (divisor < kTameFloats) & (dividend < kTameFloats)) | !(divisor > 0),
+      ((nearest < kLargestQuotient) & (divisor < kTameFloats) & (dividend < kTameFloats)) | ~(divisor > 0),
       "a quotient is too large for its remainder to be exact");
   const Value rest = residual(dividend, nearest, divisor);
   const Value over = rest < 0;

@@ -75,7 +75,7 @@ Value operator|(const Value& a, const Value& b) {
   return binary_layer("LogicalOr", a, b, DType::boolean, range);
 }
 
-Value operator!(const Value& x) { return unary_layer("LogicalNot", 1, x, opposite(x.range())); }
+Value operator~(const Value& x) { return unary_layer("LogicalNot", 1, x, opposite(x.range())); }
 
 Value where(const Value& condition, const Operand& a, const Operand& b) {
   Builder& builder = condition.builder();
