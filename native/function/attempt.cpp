@@ -1,5 +1,6 @@
 // From a finished trace to a published plan: confirm it, generalise it, compile it and verify it.
 #include <algorithm>
+#include <utility>
 
 #include "function/function.h"
 #include "trace/compare.h"
@@ -140,8 +141,10 @@ Decision Function::match(Attempt& attempt) {
       if (found && (!divergence || found->kind < divergence->kind)) divergence = found;
       return !found;
     };
-    // A plan for this very program exists, so it must have failed a check on values that eager accepts.
+    // If a plan for this very program exists, it has failed a check on values that eager accepts, or another thread
+    // has only just published it.
     const bool outgrown = std::ranges::any_of(known.variants, agrees);
+    if (!std::exchange(known.failed_check, false) && outgrown) return {};
     confirmed = outgrown || std::erase_if(known.pending, agrees) > 0 || known.shapes.wants_static(inputs);
     if (outgrown) {
       known.misses += kCostOfDataMiss;

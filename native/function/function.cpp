@@ -64,6 +64,7 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
     return {OVB_ACTION_EAGER};
   }
   if (attempt > 0) {  // The first attempt did not earn its credit.
+    known.failed_check = true;
     known.misses += kWearPerReplay;
     known.traces += kWearPerReplay;
   }

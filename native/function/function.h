@@ -64,9 +64,10 @@ class Function {
     std::deque<Variant> pending;         // Traces that wait for a second one like them.
     ShapeHistory shapes;
     std::optional<ovb_action> verdict;
-    plan::Summary reason;  // For the verdict, or for the eager calls.
-    double misses = 0;     // Paths that were traced in vain. Replays wear it down.
-    double traces = 0;     // Likewise for all traces.
+    plan::Summary reason;       // For the verdict, or for the eager calls.
+    double misses = 0;          // Paths that were traced in vain. Replays wear it down.
+    double traces = 0;          // Likewise for all traces.
+    bool failed_check = false;  // Since the last trace.
     int weight_changes = 0;
     int64_t last_used = 0;
   };

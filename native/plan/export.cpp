@@ -136,7 +136,8 @@ void verify(const Network& network, const trace::Trace& eager, std::span<const T
     const Bytes& bytes = memory.emplace_back(static_cast<size_t>(element_count(tensor) * item_size(dtype(tensor))));
     outputs.push_back(row_major(dtype(tensor), sizes(tensor), bytes.data()));
   }
-  runtime::Model::compile(network, options)->run(inputs, outputs);
+  const auto model = runtime::Model::compile(network, options);
+  for (int run = 0; run < 2; ++run) model->run(inputs, outputs);  // As in the trial of a plan.
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (const auto why = difference(outputs[i], eager.pure_outputs[i].eager)) {
       refuse({{.cause = text("on the examples, OpenVINO's `", network.outputs[i].name, "` is not eager's: ", *why),

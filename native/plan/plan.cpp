@@ -125,6 +125,8 @@ void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std:
     Tensor& tensor = outputs.emplace_back(dense(probe.type.dtype, probe.type.shape, sizes, nullptr));
     tensor.data = answers.emplace_back(static_cast<size_t>(element_count(tensor) * item_size(dtype(tensor)))).data();
   }
+  // A fault in the plugin's reuse of memory shows only from the second run on, so a trial judges that one.
+  if (!published_) step.model->run(inputs, outputs);
   step.model->run(inputs, outputs);
   for (size_t i = 0; i < answers.size(); ++i) {
     const CoreStep::Probe& probe = step.probes[i];
