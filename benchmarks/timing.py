@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-ROUNDS = 6
-BLOCK_SECONDS = 0.12
+ROUNDS = 12
+BLOCK_SECONDS = 0.06
 WARM_UP_SECONDS = 0.03
 SETTLE_SECONDS = 0.25  # OpenMP's workers spin for up to 200 ms after an eager op.
 

@@ -8,7 +8,7 @@ internal sealed record Times(double Eager, double Ovbridge, double? Peer = null)
 /// <summary>Times contenders against each other in one run, as timing.py does.</summary>
 internal static class Timing
 {
-    private const double BlockSeconds = 0.12;
+    private const double BlockSeconds = 0.06;
     private const double WarmUpSeconds = 0.03;
     private static readonly TimeSpan Settle = TimeSpan.FromSeconds(0.25);
 
@@ -27,7 +27,7 @@ internal static class Timing
     public static double Median(List<double> times) =>
         times.Order().Skip((times.Count - 1) / 2).Take(2 - times.Count % 2).Average();
 
-    public static Times Compare(Action eager, Action ovbridge, Action? peer = null, int rounds = 6)
+    public static Times Compare(Action eager, Action ovbridge, Action? peer = null, int rounds = 12)
     {
         List<double> eagerTimes = [], ourTimes = [], peerTimes = [];
         for (int turn = 0; turn < rounds; turn++)

@@ -1,13 +1,12 @@
 // The values of tensors: their range, their digest and how they differ.
+#include <xxhash.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/tensor.h"
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #define OVB_VECTORISED __attribute__((target_clones("avx2", "default")))

@@ -107,7 +107,7 @@ ValueId Recorder::emit(Node node, const Tensor& like, const Shape& shape) {
   return value;
 }
 
-Recorder::Alias& Recorder::add_external(const Tensor& tensor, Shape shape, bool literal) {
+Recorder::Alias& Recorder::add_external(const Tensor& tensor, const Shape& shape, bool literal) {
   ValueId value = add_value(tensor, shape);
   const bool is_input = trace_.externals.size() < trace_.input_count;
   // Weights are scanned when they are folded. An input may be overwritten before then.

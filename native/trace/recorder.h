@@ -71,7 +71,7 @@ class Recorder {
   ValueId add_value(const Tensor& like, Shape shape);
   void append(Node node);
   ValueId emit(Node node, const Tensor& like, const Shape& shape);
-  Alias& add_external(const Tensor& tensor, Shape shape, bool literal);
+  Alias& add_external(const Tensor& tensor, const Shape& shape, bool literal);
   Alias& resolve(const Tensor& tensor, size_t position, bool literal);
   void resolve_arguments(Frame& frame, std::span<const Tensor> tensors, const Ints& literals);
   void announce_write(const Alias& alias);

@@ -53,6 +53,7 @@ Value bitwise_not(const Value& x) { return x.dtype() == DType::boolean ? ~x : -1
 Value shift_factor(const Value& count, double direction) {
   const int64_t width = item_size(count.dtype()) * 8;
   std::vector<double> powers;
+  powers.reserve(static_cast<size_t>(width) + 1);
   for (int bits = 0; bits < width; ++bits) powers.push_back(std::exp2(direction * bits));
   powers.push_back(direction > 0 ? 0 : 0x1p-64);
   const Value wide = cast(count, DType::i64);

@@ -101,6 +101,7 @@ Value with_true_quotients(const Value& x, int depth) {
   const bool continuous =
       is_made_by(x, {"Add", "Subtract", "Multiply", "Divide", "Log", "Abs", "Clamp", "Minimum", "Maximum"});
   if (depth == 0 || !continuous) return x;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): adding a layer would move the original.
   const Layer layer = x.layer();
   std::vector<Value> inputs;
   inputs.reserve(layer.inputs.size());
