@@ -170,3 +170,16 @@ def test_a_length_is_not_frozen():
 def test_a_recurrent_layer_is_one_op(layer):
     fast = assert_replays_like_eager(layer(3, 4).eval(), lambda: (torch.randn(6, 2, 3),), fallback=False)
     assert fast.report().ran_on_openvino.keys() & {"aten::gru", "aten::lstm", "aten::rnn_tanh"}
+
+
+def test_packed_sequences_are_replayed():
+    lstm, lengths = nn.LSTM(3, 4).eval(), torch.tensor([2, 5])
+
+    def function(x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        return nn.utils.rnn.pad_packed_sequence(lstm(packed)[0], batch_first=True)
+
+    fast = assert_replays_like_eager(function, lambda: (torch.randn(2, 5, 3), lengths))
+    other = torch.randn(2, 5, 3), torch.tensor([5, 3])
+    with torch.no_grad():
+        assert_agrees(fast(*other), function(*other))

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import assert_agrees, on_openvino, randomise, replay, warm_up
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
 
@@ -151,3 +152,39 @@ def test_state_that_the_model_detaches_ties_no_calls_together():
         x = sample()
         assert_agrees(gradients(fast(x), twin.weight_hh), gradients(model(x), model.weight_hh))
     assert fast.report().replays >= 3
+
+
+def test_the_gradient_at_one_output_has_the_share_of_those_that_follow_from_it(model):
+    def function(x):
+        early = model[0](x)
+        late = model[2](model[1](early))
+        return model[3](late) + early, early, late
+
+    def saliency(function, x):
+        outputs = function(x)
+        outputs[2].register_hook(lambda gradient: gradient * 3)
+        loss = sum(output.square().sum() for output in outputs)
+        return torch.autograd.grad(loss, [*outputs, x, *model.parameters()])
+
+    def penalty_gradients(function, x):
+        (slope,) = torch.autograd.grad(function(x)[0].square().sum(), x, create_graph=True)
+        return gradients(slope, x, *model.parameters())
+
+    fast, x = warm_up(on_openvino(function), sample(True)), sample(True)
+    assert_agrees(saliency(lambda x: replay(fast, x), x), saliency(function, x))
+    assert_agrees(penalty_gradients(lambda x: replay(fast, x), x), penalty_gradients(function, x))
+
+
+def test_a_gradient_hook_that_is_added_after_the_call_runs_once(model):
+    fast, x = warm_up(on_openvino(model), sample()), sample()
+    output = replay(fast, x)
+    model[0].weight.register_hook(lambda gradient: gradient * 2)
+    assert_agrees(gradients(output, model[0].weight), gradients(model(x), model[0].weight))
+
+
+def test_a_call_inside_a_checkpoint(model):
+    fast = on_openvino(model)
+    for _ in range(4):
+        x = sample()
+        output = checkpoint(fast, x, use_reentrant=False)
+        assert_agrees(gradients(output, *model.parameters()), gradients(model(x), *model.parameters()))

@@ -344,3 +344,21 @@ def test_an_argument_that_never_repeats_stops_being_traced():
     for step in range(100):
         assert_agrees(fast(x, step), x + step)
     assert fast.report().traces < 20 and "keep changing" in fast.report().fell_back[0].cause
+
+
+def test_a_function_that_is_reloaded_in_place():
+    def function(x, gain=2):
+        return x * gain
+
+    fast, x = warm_up(on_openvino(function), torch.ones(2)), torch.randn(2)
+    function.__code__ = (lambda x, gain: x + gain).__code__
+    assert_agrees(replay(warm_up(fast, x), x), x + 2)
+    function.__defaults__ = (3,)
+    assert_agrees(fast(x), x + 3)
+
+
+def test_the_first_attribute_of_a_weight_is_noticed():
+    weight, x = torch.ones(2), torch.randn(2)
+    fast = warm_up(on_openvino(lambda x: x * weight * getattr(weight, "scale", 1)), x)
+    weight.scale = 3
+    assert_agrees(fast(x), x * 3)

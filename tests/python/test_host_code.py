@@ -291,3 +291,26 @@ def test_without_fallback_host_state_is_an_error():
     fast = ovbridge.compile(Counting().eval(), fallback=False)
     with pytest.raises(ovbridge.UnsupportedOpError, match="every call changes calls"):
         warm_up(fast, torch.randn(3))
+
+
+def _draws_aside(x):
+    with torch.random.fork_rng():
+        return x + torch.rand(3)
+
+
+@pytest.mark.parametrize("function", [_draws_aside, lambda x: (torch.manual_seed(1), x + 1)[1]])
+def test_setting_the_generator_happens_on_every_call(function):
+    def results(function):
+        torch.manual_seed(0)
+        return [(function(torch.ones(3)), torch.rand(3)) for _ in range(6)]
+
+    assert_agrees(results(on_openvino(function)), results(function))
+
+
+def test_a_log_that_is_switched_on_later_is_written(caplog):
+    log = logging.getLogger("quiet at first")
+    fast = warm_up(on_openvino(lambda x: (log.debug("called"), x + 1)[1]), torch.ones(1))
+    with caplog.at_level(logging.DEBUG, log.name):
+        fast(torch.ones(1))
+    assert caplog.messages == ["called"]
+    replay(fast, torch.ones(1))

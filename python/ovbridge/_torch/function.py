@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ovbridge._torch.symbolic import SideTrace
 
 _dynamo_callback = torch_c._dynamo.eval_frame.get_eval_frame_callback
+_saved_tensor_hooks = torch_c._autograd._top_saved_tensors_default_hooks
 
 
 OBSERVED = Fallback(
@@ -39,6 +40,9 @@ OBSERVED = Fallback(
 )
 _TRAINING = Fallback(
     "autograd", "", "the model is in training mode, with gradients on", "call eval(), or use torch.no_grad()"
+)
+_CHECKPOINTED = Fallback(
+    "autograd", "", "a checkpoint or a hook expects the tensors that each op saves", "use torch.no_grad()"
 )
 
 
@@ -100,8 +104,8 @@ class Function:
         return self._retreat(args, kwargs, problem)
 
     def _serve(self, call: Call, context: Context) -> Any:
-        if context.trains:
-            self.fall_back(_TRAINING)
+        if context.trains or (context.modes.grad and _saved_tensor_hooks(False)):
+            self.fall_back(_TRAINING if context.trains else _CHECKPOINTED)
             return call.run(self._eager)
         inputs, decision, attempt = describe(call.inputs), ffi.new("ovb_decision*"), 0
         while True:

@@ -63,6 +63,11 @@ def cell_words(cell: object) -> Words:
     return (id(cell) + 2 * _WORD,), ()
 
 
+def function_words(function: object) -> Words:
+    """The code, the defaults and the defaults of keywords."""
+    return range(id(function) + 6 * _WORD, id(function) + 9 * _WORD, _WORD), ()
+
+
 def tensor_words(tensor: Tensor) -> Words | None:
     """The address of the TensorImpl, and in it the storage, rank, sizes, strides, offset and type."""
     if (rank := tensor.ndim) > _INLINE_RANK:
@@ -150,6 +155,8 @@ def words_are_reliable() -> bool:
             and _notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__class__", torch.nn.Tanh))
             and _notices(list_words(items), lambda: items.__setitem__(0, 1))
             and _notices(set_words(members), lambda: members.symmetric_difference_update({0, 1}))
+            and _notices(function_words(views[0]), lambda: setattr(views[0], "__code__", views[1].__code__))
+            and _notices(function_words(views[0]), lambda: setattr(views[0], "__defaults__", (0,)))
             and _notices(cell_words(cell[0]), lambda: setattr(cell[0], "cell_contents", None))
         )
 

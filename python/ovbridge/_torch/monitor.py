@@ -1,6 +1,7 @@
 """Watches the Python code that runs during a trace: which state it can reach, and what it calls."""
 
 import functools
+import inspect
 import logging
 import os
 import re
@@ -52,6 +53,10 @@ _HOOKED_CALL = next(
 )
 _ENVIRONMENT_READ = type(os.environ).__getitem__.__code__
 _LOG = logging.Logger._log.__code__
+_LOG_LEVEL = logging.Logger.isEnabledFor.__code__
+# A decorator or a context manager, such as `fork_rng`, can stand between these and the model's code.
+_SEEDING = frozenset(inspect.unwrap(each).__code__ for each in (torch.manual_seed, torch.seed, torch.set_rng_state))
+_WATCHED_LIBRARY_CODE = frozenset(map(id, (_HOOKED_CALL, _ENVIRONMENT_READ, _LOG, _LOG_LEVEL, *_SEEDING)))
 # These leave their fused kernels, which treat padding differently, if they notice a torch function mode.
 _FAST_PATHS = frozenset(
     layer.forward.__code__
@@ -113,8 +118,7 @@ def _aside(recorder: Recorder) -> Iterator[None]:
 
 
 def _on_start(code: types.CodeType, offset: int) -> object:
-    special = code is _HOOKED_CALL or code is _ENVIRONMENT_READ or code is _LOG
-    if not special and is_library_file(code.co_filename):
+    if id(code) not in _WATCHED_LIBRARY_CODE and is_library_file(code.co_filename):
         return _DISABLE
     if recorder := _watching():
         with _aside(recorder):
@@ -134,6 +138,12 @@ def _started(recorder: Recorder, code: types.CodeType, frame: types.FrameType) -
             recorder.give_up(
                 "logging", "the model's code writes to a log", "log outside the compiled call", may_pass=True
             )
+    elif code is _LOG_LEVEL:
+        if not (logger := frame.f_locals["self"]).name.startswith("torch."):
+            recorder.snapshot.add_log_level(logger, frame.f_locals["level"])
+    elif code in _SEEDING:
+        cause = "the model's code sets the state of PyTorch's random generator"
+        recorder.give_up(f"torch.{code.co_name}", cause, "do that outside the compiled call", may_pass=True)
     elif code.co_name == "<module>" and code.co_filename == frame.f_globals.get("__file__"):
         recorder.give_up("import", "the model's code imports a module anew", "import it beforehand", may_pass=True)
     else:

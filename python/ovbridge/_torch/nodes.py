@@ -3,7 +3,7 @@
 import gc
 import operator
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -137,19 +137,41 @@ class CacheNode:
             yield Change(Slot(self._cache, stores.ATTRIBUTES, MISSING, name, ""), self._cache, self._cache, False)
 
 
+class AnswerNode:
+    """Watches that a question keeps getting the same objects for an answer."""
+
+    def __init__(self, question: Callable[[], tuple[object, ...]], name: str, words: guard.Words | None = None) -> None:
+        self._question, self._answer, self._name, self._words = question, question(), name, words
+
+    def unchanged(self) -> bool:
+        return all(map(operator.is_, self._question(), self._answer))
+
+    def words(self) -> guard.Words | None:
+        return self._words
+
+    def changes(self) -> Iterator[Change]:
+        if not self.unchanged():
+            yield Change(Slot(self, stores.ATTRIBUTES, MISSING, self._name, ""), self, self, False)
+
+
 class TensorNode:
     """Watches what code can learn about a tensor without reading it."""
 
-    __slots__ = ("geometry", "place", "tensor")
+    __slots__ = ("attributes", "geometry", "is_bare", "place", "tensor")
 
     def __init__(self, tensor: Tensor, place: Place) -> None:
         self.tensor, self.place, self.geometry = tensor, place, geometry(tensor)
+        # Once it has attributes, a Node watches them.
+        self.attributes, self.is_bare = vars(tensor), not vars(tensor)
 
     def unchanged(self) -> bool:
+        if self.is_bare and self.attributes:
+            return False
         return not oddity(self.tensor) and geometry(self.tensor) == self.geometry
 
     def words(self) -> guard.Words | None:
-        return guard.tensor_words(self.tensor)
+        words = guard.tensor_words(self.tensor)
+        return words and ([*words[0], *guard.dict_words(self.attributes)[0]], words[1])
 
     def changes(self) -> Iterator[Change]:
         if not self.unchanged():

@@ -99,8 +99,8 @@ def is_recorded_whole(name: str, args: Sequence[Any]) -> bool:
     if name in _RECURRENT:
         is_plain = len(args) == 9 and isinstance(args[3], bool) and not (args[5] and args[6])  # Unpacked, no dropout.
         return is_plain and not torch.is_autocast_enabled("cpu") and not _needs_autograd(args)
-    # ctc_loss fills a tensor with its lengths through a pointer, which no mode sees.
-    return (name in _SPECTRA or name == "aten::ctc_loss") and not _needs_autograd(args)
+    # The other two fill a tensor with lengths through a pointer, which no mode sees.
+    return (name in _SPECTRA or name in ("aten::ctc_loss", "aten::_pad_packed_sequence")) and not _needs_autograd(args)
 
 
 def skips_autograd(function_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

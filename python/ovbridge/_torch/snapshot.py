@@ -7,6 +7,7 @@ import functools
 import gc
 import itertools
 import logging
+import operator
 import os
 import sys
 import types
@@ -21,9 +22,9 @@ from torch import Tensor
 from torch.autograd.profiler import record_function
 from torch.nn import Module
 
-from ovbridge._torch import stores
+from ovbridge._torch import guard, stores
 from ovbridge._torch.calls import Call
-from ovbridge._torch.nodes import REGISTRIES, CacheNode, Change, Node, Place, TensorNode
+from ovbridge._torch.nodes import REGISTRIES, AnswerNode, CacheNode, Change, Node, Place, TensorNode
 from ovbridge._torch.origins import is_library_class, is_library_file, is_library_name, is_users_hook, package_of
 from ovbridge._torch.stores import MISSING, Contents, Nature, Slot, Store, layout_of
 from ovbridge._torch.tensors import oddity, placement, storage_id
@@ -38,6 +39,7 @@ _BOOKKEEPING = frozenset(vars(Module())) - REGISTRIES - _HOOKS - {"training"}
 
 
 _ROOT = Place("", "", "")
+_DEFINITION = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -66,7 +68,7 @@ class Snapshot:
         # The module whose code is called, or whose method is. `path` leads to it from the compiled model.
         owner = getattr(roots[0], "__self__", None) if isinstance(roots[0], types.MethodType) else roots[0]
         self.root, self.path = owner if isinstance(owner, Module) else None, path
-        self.nodes: list[Node | TensorNode | CacheNode] = []
+        self.nodes: list[Node | TensorNode | CacheNode | AnswerNode] = []
         self.objects: dict[int, object] = {}  # All that was reached, by id.
         self.tensors: list[Tensor] = []  # The plain ones.
         self.modules: dict[int, tuple[Module, str]] = {}  # With their paths, by id.
@@ -79,6 +81,7 @@ class Snapshot:
         self._functions: dict[types.CodeType, list[types.FunctionType]] = {}  # Those whose code has not run yet.
         self._namespaces: dict[int, Node] = {}
         self._caches: dict[int, CacheNode] = {}
+        self._log_levels: set[tuple[logging.Logger, int]] = set()
         self._python_modules: list[types.ModuleType] = []
         self._codes: set[int] = set()
         self._names: set[str] = {"forward"}  # All that the code that ran mentions.
@@ -129,6 +132,12 @@ class Snapshot:
     def add_environment(self) -> None:
         self._follow([vars(os.environ)["_data"]], Place("os.environ", "", ""))
         self._drain()
+
+    def add_log_level(self, logger: logging.Logger, level: int) -> None:
+        """Take in whether a logger writes at a level, just before it is asked."""
+        if (logger, level) not in self._log_levels:
+            self._log_levels.add((logger, level))
+            self.nodes.append(AnswerNode(lambda: (logger.isEnabledFor(level),), f"the level of the log {logger.name}"))
 
     def unwatched(self) -> Place | None:
         """Something that the code which ran may have read, and whose changes would go unnoticed."""
@@ -273,6 +282,9 @@ class Snapshot:
             place = Place(function.__name__, "", "")
             self._follow((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()), place)
             self._add_store(function, stores.ATTRIBUTES, place, ("__signature__",))
+            # A notebook that reloads a module replaces these inside the functions that already exist.
+            definition = functools.partial(_DEFINITION, function)
+            self.nodes.append(AnswerNode(definition, function.__qualname__, guard.function_words(function)))
 
     def _visit_class(self, cls: type) -> None:
         if cls is Module or not (issubclass(cls, Module) or not is_library_class(cls)):

@@ -36,6 +36,7 @@ class Ticket:
         written = [t for t in recorder.externals if storage_id(t) in recorder.originals]
         self._writes_history = self.context.modes.grad and any(tensor.grad_fn is not None for tensor in written)
         self._reached = gradients.reached(outputs, recording.call.inputs) if self.differentiable else []
+        self._stages = gradients.stages([outputs[index] for index in self.differentiable])
         self._needs_inference_mode = any(tensor.is_inference() for tensor in written)
         storages = [storage_id(recorder.shown(tensor)) for tensor in outputs]
         external = set(map(storage_id, recorder.externals))
@@ -87,6 +88,8 @@ class Ticket:
 
         # What the model detaches must not tie this call to an earlier graph.
         inputs = [t if reached else t.detach() for t, reached in zip(call.inputs, self._reached, strict=True)]
-        attached = gradients.attach([outputs[index] for index in wanted], recompute, inputs, self.captured)
+        attached = gradients.attach(
+            [outputs[index] for index in wanted], self._stages, recompute, inputs, self.captured
+        )
         for index, tensor in zip(wanted, attached, strict=True):
             outputs[index] = tensor
