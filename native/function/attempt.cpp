@@ -5,6 +5,7 @@
 #include "function/function.h"
 #include "trace/compare.h"
 #include "trace/generalise.h"
+#include "trace/pins.h"
 
 namespace ovb::function {
 namespace {
@@ -42,6 +43,7 @@ std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Inp
                                        std::span<const Tensor> tensors, bool symbolic_host) {
   Request declared = declared_request(options_, inputs, tensors, symbolic_host, false);
   const std::lock_guard lock(mutex_);
+  if (tickets_ == 0) require_declared_input(options_, inputs);
   if (tracing_.exchange(true)) return std::nullopt;
   on_trial_.reset();
   Context& known = context(key);
@@ -106,6 +108,11 @@ std::optional<Decision> Function::generalise(Attempt& attempt,
       if (samples.empty()) return std::nullopt;
     }
     known.shapes.generalised(inputs);
+    // The declared sizes were to share one plan, so the report says what kept this call from the earlier ones.
+    for (const Variant& variant : known.variants) {
+      if (!attempt.request.declared || variant.plan->signature().accepts(inputs)) continue;
+      reporter_->placed({{}, trace::find_pins(*variant.trace, variant.trace->guards)});
+    }
   }
 
   auto general = trace::general_trace(trace, samples, attempt.request.sizes, attempt.symbolic_host);

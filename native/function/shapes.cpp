@@ -41,7 +41,26 @@ std::vector<std::vector<Ints>> make_probes(const std::vector<VaryingSize>& varyi
   return probes;
 }
 
+bool names(const std::string& argument, const trace::Input& input) {
+  const bool inside = input.name.starts_with(argument + ".") || input.name.starts_with(argument + "[");
+  return input.position == argument || input.name == argument || inside;
+}
+
+[[noreturn]] void refuse_unknown(const std::string& argument, const std::vector<trace::Input>& inputs) {
+  std::string listed;
+  for (const trace::Input& input : inputs) listed += (listed.empty() ? "" : ", ") + input.name;
+  throw Error(OVB_CODE_INVALID_ARGUMENT,
+              text("`dynamic` names the argument `", argument, "`, but the tensor inputs are: ", listed, "."));
+}
+
 }  // namespace
+
+void require_declared_input(const Options& options, const std::vector<trace::Input>& inputs) {
+  for (const DynamicSize& size : options.dynamic) {
+    if (std::ranges::any_of(inputs, [&](const trace::Input& input) { return names(size.argument, input); })) return;
+  }
+  if (!options.dynamic.empty()) refuse_unknown(options.dynamic.front().argument, inputs);
+}
 
 Ints all_sizes(std::span<const Tensor> tensors) {
   Ints out;
@@ -56,8 +75,7 @@ Request declared_request(const Options& options, const std::vector<trace::Input>
     bool found = false;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const std::string& name = inputs[i].name;
-      const bool inside = name.starts_with(argument + ".") || name.starts_with(argument + "[");
-      if (inputs[i].position != argument && name != argument && !inside) continue;
+      if (!names(argument, inputs[i])) continue;
       found = true;
       const int64_t axis = dim < 0 ? dim + tensors[i].rank : dim;
       if (axis < 0 || axis >= tensors[i].rank) {
@@ -73,12 +91,7 @@ Request declared_request(const Options& options, const std::vector<trace::Input>
       }
       if (low < high) request.sizes.push_back({i, static_cast<size_t>(axis), low, high});
     }
-    if (!found && strict) {
-      std::string names;
-      for (const trace::Input& input : inputs) names += (names.empty() ? "" : ", ") + input.name;
-      throw Error(OVB_CODE_INVALID_ARGUMENT,
-                  text("`dynamic` names the argument `", argument, "`, but the tensor inputs are: ", names, "."));
-    }
+    if (!found && strict) refuse_unknown(argument, inputs);
   }
   if (request.sizes.empty()) return {};
   if (!symbolic_host) request.probes = make_probes(request.sizes, tensors);

@@ -24,6 +24,9 @@ struct Request {
 Request declared_request(const Options& options, const std::vector<trace::Input>& inputs,
                          std::span<const Tensor> tensors, bool symbolic_host, bool strict);
 
+// Throws if `dynamic` is set and names none of the inputs. It may name optional ones that a call leaves out.
+void require_declared_input(const Options& options, const std::vector<trace::Input>& inputs);
+
 class ShapeHistory {
  public:
   // Notes a traced call, and gives the sizes to generalise over if the time has come.

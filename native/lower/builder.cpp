@@ -84,7 +84,7 @@ Size Value::size(int64_t dim) const {
 bool Value::finite() const {
   if (!is_float(dtype())) return true;
   if (!range().tame()) return false;
-  if (layer().type != "Const") builder().relies_on_finite_ = true;
+  builder().relies_on_finite_ = true;
   return true;
 }
 

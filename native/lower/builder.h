@@ -32,7 +32,7 @@ class Value {
   int64_t axis(int64_t dim) const;  // Wraps a dimension that counts from the end. A 0-d tensor has the axis 0.
   Size size(int64_t dim) const;
   Range range() const;
-  // Whether it is free of NaN and infinities. A yes makes the plan check its float inputs on every call,
+  // Whether it is free of NaN and infinities. A yes makes an exported file refuse inputs that are not,
   // so ask only where the answer picks a faster form.
   bool finite() const;
 

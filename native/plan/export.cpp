@@ -1,76 +1,17 @@
 #include "plan/export.h"
 
 #include <algorithm>
-#include <array>
 
 #include "plan/regions.h"
 #include "rewrite/rewrite.h"
 #include "runtime/model.h"
+#include "trace/pins.h"
 #include "write/ir.h"
 
 namespace ovb::plan {
 namespace {
 
 constexpr size_t kMaxListedObstacles = 20;
-
-struct Symbol {
-  std::string name;
-  int64_t traced = 0;
-  Range range;
-};
-
-std::vector<Symbol> find_symbols(const trace::Trace& trace) {
-  std::vector<Symbol> symbols;
-  for (const trace::External& input : trace.inputs()) {
-    const Shape& shape = trace.graph[input.value].shape;
-    for (size_t dim = 0; dim < shape.size(); ++dim) {
-      if (shape[dim].symbol_index() < 0) continue;
-      const auto index = static_cast<size_t>(shape[dim].symbol_index());
-      symbols.resize(std::max(symbols.size(), index + 1));
-      if (symbols[index].name.empty())
-        symbols[index] = {text("size ", dim, " of `", input.name, "`"), shape[dim].hint(), shape[dim].range()};
-    }
-  }
-  return symbols;
-}
-
-// A size near the traced one or near an end of its range at which the condition fails, given the other `values`.
-std::optional<int64_t> find_failure(const Size& condition, Ints values, size_t index, const Symbol& symbol) {
-  constexpr int64_t kNear = 32;
-  const auto low = static_cast<int64_t>(symbol.range.low);
-  const auto high = static_cast<int64_t>(symbol.range.high);
-  for (const int64_t centre : {symbol.traced, low, high}) {
-    for (int64_t size = std::max(low, centre - kNear); size <= std::min(high, centre + kNear); ++size) {
-      values[index] = size;
-      if (condition.evaluate(values) == 0) return size;
-    }
-  }
-  return std::nullopt;
-}
-
-// A file has no guards, so each must hold over the declared ranges. This moves one symbol at a time, with the others as
-// traced, then at their least and then at their greatest.
-std::optional<Fallback> find_pin(const trace::Guard& guard, const std::vector<Symbol>& symbols) {
-  std::array<Ints, 3> starts;
-  for (const Symbol& symbol : symbols) {
-    starts[0].push_back(symbol.traced);
-    starts[1].push_back(symbol.name.empty() ? 0 : static_cast<int64_t>(symbol.range.low));
-    starts[2].push_back(symbol.name.empty() ? 0 : static_cast<int64_t>(symbol.range.high));
-  }
-  for (const Ints& values : starts) {
-    for (size_t index = 0; index < symbols.size(); ++index) {
-      const Symbol& symbol = symbols[index];
-      const auto size = symbol.name.empty() ? std::nullopt : find_failure(guard.condition, values, index, symbol);
-      if (!size) continue;
-      Fallback pin = guard.place;
-      pin.cause = text("it pins ", symbol.name, ": traced at ", symbol.traced, ", the graph does not hold at ", *size,
-                       " (it needs ", guard.condition, ")");
-      pin.remedy = "narrow that range in `dynamic`, or make the code independent of that size";
-      return pin;
-    }
-  }
-  return std::nullopt;
-}
 
 std::vector<Fallback> find_obstacles(const trace::Trace& trace, Regions& regions) {
   std::vector<Fallback> obstacles = regions.declined();
@@ -98,11 +39,9 @@ std::vector<Fallback> find_obstacles(const trace::Trace& trace, Regions& regions
     read.remedy = "compute with torch.where or masks instead";
     obstacles.push_back(read);
   }
-  const std::vector<Symbol> symbols = find_symbols(trace);
+  // A file has no guards, so each must hold over the declared ranges.
   for (const auto* guards : {&trace.guards, &regions.guards()}) {
-    for (const trace::Guard& guard : *guards) {
-      if (const std::optional<Fallback> pin = find_pin(guard, symbols)) obstacles.push_back(*pin);
-    }
+    std::ranges::move(trace::find_pins(trace, *guards), std::back_inserter(obstacles));
   }
   if (!regions.by_stage().at(1).symbols.empty()) {
     obstacles.push_back({.cause = "a size that varies is the size of no input", .remedy = "declare it in `dynamic`"});

@@ -274,7 +274,8 @@ bool Regions::needs_limit(ValueId value, const Range& range) const {
   const DType type = trace_->graph[value].dtype;
   const auto carried = carried_.find(value);
   if ((carried != carried_.end() ? carried->second : full_range(type)).within(range)) return false;
-  return !is_float(type) || relies_on_finite_;
+  // A plan always checks, since a miss only costs it a trace. A file can but refuse, so it checks only if it must.
+  return !is_float(type) || purpose_ != Purpose::file || relies_on_finite_;
 }
 
 const std::pair<Bytes, Range>& Regions::weight(ValueId value) {

@@ -271,3 +271,16 @@ def test_deep_ordinary_networks_keep_the_fast_forms(block, tmp_path):
 
     types = layer_types(network, (torch.randn(2, 8),), tmp_path)
     assert types.count("ReLU") == 12 and "Select" not in types
+
+
+def test_nan_survives_a_relu_on_values_that_are_bounded_but_huge(tmp_path):
+    def loss(a, b):
+        return torch.nn.functional.cosine_embedding_loss(a, b, -torch.ones(3), margin=0.7, reduction="none")
+
+    a, b = torch.randn(3, 4), torch.randn(3, 4)
+    fast = warm_up(on_openvino(loss), a, b)
+    ovbridge.export(loss, (a, b), tmp_path / "loss.xml")
+    a[1, 0] = float("nan")
+    assert_agrees(replay(warm_up(fast, a, b), a, b), loss(a, b))
+    with pytest.raises(ovbridge.InvalidArgumentError, match="to be finite"):
+        ovbridge.load(tmp_path / "loss.xml")(a, b)

@@ -362,3 +362,17 @@ def test_the_first_attribute_of_a_weight_is_noticed():
     fast = warm_up(on_openvino(lambda x: x * weight * getattr(weight, "scale", 1)), x)
     weight.scale = 3
     assert_agrees(fast(x), x * 3)
+
+
+def test_a_setting_of_pytorch_that_the_code_reads():
+    def scaled(x):
+        return x * (2 if torch.are_deterministic_algorithms_enabled() else 3)
+
+    x = torch.randn(4)
+    fast = warm_up(on_openvino(scaled), x)
+    assert_agrees(replay(fast, x), x * 3)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_agrees(fast(x), x * 2)
+    finally:
+        torch.use_deterministic_algorithms(False)

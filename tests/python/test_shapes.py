@@ -347,3 +347,30 @@ def test_memory_levels_off_with_the_number_of_shapes():
     _, second_kib, third_kib, replays = map(int, run_python(code).split())
     assert replays > 4980
     assert third_kib - second_kib < 8 * 1024, (second_kib, third_kib)
+
+
+def test_a_test_for_int_is_not_answered_by_a_symbol():
+    def scaled(x):
+        count = x.shape[0]
+        return x * (2 if isinstance(count, int) and count > 20 else 3)
+
+    fast = ovbridge.compile(scaled, dynamic=BATCH, placement="openvino")
+    for count in (5, 5, 5, 31, 31, 31):
+        x = torch.randn(count)
+        assert_agrees(fast(x), scaled(x))
+    assert fast.report().replays == 2
+    assert any("is an int" in each.cause for each in fast.report().fell_back)
+
+
+def test_the_report_says_what_pins_a_declared_size():
+    fast = ovbridge.compile(lambda x: x * len(x), dynamic=BATCH, placement="openvino")
+    for count in (5, 5, 5, 7, 7):
+        x = torch.randn(count)
+        assert_agrees(fast(x), x * count)
+    assert any("pins size 0" in each.cause for each in fast.report().fell_back)
+
+
+def test_dynamic_must_name_an_input():
+    fast = ovbridge.compile(lambda tokens: tokens + 1, dynamic={"token": {0: ANY}})
+    with pytest.raises(ovbridge.InvalidArgumentError, match="`token`, but the tensor inputs are: tokens"):
+        fast(torch.randn(3))

@@ -1,7 +1,9 @@
 """Watches the Python code that runs during a trace: which state it can reach, and what it calls."""
 
+import dis
 import functools
 import inspect
+import itertools
 import logging
 import os
 import re
@@ -46,6 +48,12 @@ _IMPURE = re.compile(
 # What TorchScript can do without the dispatcher.
 _UNSEEN_IN_SCRIPTS = re.compile(
     r"prim::(tolist|Print|PythonOp|fork|Call\w+)|aten::(format|str|manual_seed|tensor_split|\w*packed\w*|lstm|gru|rnn_)"
+)
+
+_INTEGER_CLASSES = frozenset({"int", "Integral", "Rational", "Real", "Number"})
+# Process-wide settings that a model's code may branch on.
+_SETTINGS = frozenset(
+    map(id, (torch.are_deterministic_algorithms_enabled, torch.get_float32_matmul_precision, torch.get_num_threads))
 )
 
 _HOOKED_CALL = next(
@@ -162,8 +170,22 @@ def _on_call(code: types.CodeType, offset: int, callee: object, receiver: object
             _hidden_modes[threading.get_ident()] = torch_c._pop_torch_function_stack()
     elif recorder := _watching():
         with _aside(recorder):
+            if type(receiver) is torch.SymInt and _asks_if_integer(callee, code, offset):
+                cause = "the model's code asks whether a size is an int, and a symbol is not"
+                recorder.give_up("isinstance", cause, "accept torch.SymInt there too")
             _called(recorder, callee)
     return None
+
+
+def _asks_if_integer(callee: object, code: types.CodeType, offset: int) -> bool:
+    """Whether a call tells an int from a symbol. Events give only its first argument, and the bytecode the rest."""
+    if callee is not isinstance:
+        return callee is type
+    loaded = [
+        each.argval for each in dis.get_instructions(code) if each.offset < offset and isinstance(each.argval, str)
+    ]
+    names = set(itertools.takewhile(lambda name: name != "isinstance", reversed(loaded)))
+    return "SymInt" not in names and not names.isdisjoint(_INTEGER_CLASSES)
 
 
 def _called(recorder: Recorder, callee: Any) -> None:
@@ -171,6 +193,8 @@ def _called(recorder: Recorder, callee: Any) -> None:
         callee = callee.func if isinstance(callee, functools.partial) else callee.__func__
     if isinstance(callee, functools._lru_cache_wrapper):
         recorder.snapshot.add_cache(callee)
+    elif id(callee) in _SETTINGS:
+        recorder.snapshot.add_setting(callee)
     elif isinstance(callee, torch.jit.ScriptFunction) and not _UNSEEN_IN_SCRIPTS.search(str(callee.inlined_graph)):
         return
     elif (name := _qualified_name(callee)) and not _is_pure(name):

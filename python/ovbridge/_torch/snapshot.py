@@ -13,7 +13,7 @@ import sys
 import types
 import weakref
 from collections import Counter, deque
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -82,6 +82,7 @@ class Snapshot:
         self._namespaces: dict[int, Node] = {}
         self._caches: dict[int, CacheNode] = {}
         self._log_levels: set[tuple[logging.Logger, int]] = set()
+        self._settings: set[object] = set()
         self._python_modules: list[types.ModuleType] = []
         self._codes: set[int] = set()
         self._names: set[str] = {"forward"}  # All that the code that ran mentions.
@@ -138,6 +139,12 @@ class Snapshot:
         if (logger, level) not in self._log_levels:
             self._log_levels.add((logger, level))
             self.nodes.append(AnswerNode(lambda: (logger.isEnabledFor(level),), f"the level of the log {logger.name}"))
+
+    def add_setting(self, ask: Callable[[], object]) -> None:
+        """Take in one of PyTorch's settings, just before it is read."""
+        if ask not in self._settings:
+            self._settings.add(ask)
+            self.nodes.append(AnswerNode(lambda: (sys.intern(str(ask())),), f"the answer of torch.{ask.__name__}()"))
 
     def unwatched(self) -> Place | None:
         """Something that the code which ran may have read, and whose changes would go unnoticed."""

@@ -57,7 +57,9 @@ def extremes(name, tensors, every_integer):
         else:
             limits = torch.iinfo(tensor.dtype)
             near = [min(value, limits.max) for value in (2**24 - 1, 2**24 + 1)]
-            specials = [[near[0], max(-near[0], limits.min), 0], near, [limits.max], [limits.min]][choice]
+            # Eager itself crashes on the least integer divided by -1.
+            least = limits.min + (name == "div.trunc_rounding")
+            specials = [[near[0], max(-near[0], limits.min), 0], near, [limits.max], [least]][choice]
         flat = tensor.flatten().clone()
         places = torch.randperm(len(flat), generator=generator)[: max(1, min(len(flat) // 3, 4))]
         for turn, place in enumerate(places):
