@@ -20,7 +20,8 @@ Value lgamma(const Value& x) {
   const Value r = 1 / square(z);
   const Value stirling =
       (z - 0.5) * (log(z) - 1) + (std::log(2 * pi) - 1) / 2 + (1. / 12 - r * (1. / 360 - r * (1. / 1260))) / z;
-  const Value positive = stirling - log(where(small, a * (a + 1) * (a + 2) * (a + 3), 1));
+  const Value shifted_back = stirling - log(where(small, a * (a + 1) * (a + 2) * (a + 3), 1));
+  const Value positive = where(equal(a, 1) | equal(a, 2), 0, shifted_back);  // Its zeros are exact.
   const Value reflected = log(pi / a) - log(abs(sin(reduced_angle(x)))) - positive;
   return where(is_inf(x), kInfinity, where(x < 0, reflected, positive));
 }
