@@ -374,3 +374,13 @@ def test_dynamic_must_name_an_input():
     fast = ovbridge.compile(lambda tokens: tokens + 1, dynamic={"token": {0: ANY}})
     with pytest.raises(ovbridge.InvalidArgumentError, match="`token`, but the tensor inputs are: tokens"):
         fast(torch.randn(3))
+
+
+def test_contiguity_is_asked_again_at_a_size_of_one():
+    def scaled(x):
+        return x * (2 if x.T.is_contiguous() else 3)
+
+    fast = warm_up(ovbridge.compile(scaled, dynamic=BATCH, placement="openvino"), torch.randn(5, 4))
+    many, one = torch.randn(9, 4), torch.randn(1, 4)
+    assert_agrees(replay(fast, many), many * 3)
+    assert_agrees(fast(one), one * 2)

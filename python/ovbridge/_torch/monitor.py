@@ -173,6 +173,8 @@ def _on_call(code: types.CodeType, offset: int, callee: object, receiver: object
             if type(receiver) is torch.SymInt and _asks_if_integer(callee, code, offset):
                 cause = "the model's code asks whether a size is an int, and a symbol is not"
                 recorder.give_up("isinstance", cause, "accept torch.SymInt there too")
+            elif callee is torch.Tensor.is_contiguous and isinstance(receiver, torch.Tensor):
+                _guard_gaps(receiver)
             _called(recorder, callee)
     return None
 
@@ -186,6 +188,13 @@ def _asks_if_integer(callee: object, code: types.CodeType, offset: int) -> bool:
     ]
     names = set(itertools.takewhile(lambda name: name != "isinstance", reversed(loaded)))
     return "SymInt" not in names and not names.isdisjoint(_INTEGER_CLASSES)
+
+
+def _guard_gaps(tensor: torch.Tensor) -> None:
+    """A tensor that is not contiguous may be so at a size of one. Asking about a symbolic size makes it a guard."""
+    if not tensor.is_contiguous():
+        for size in tensor.shape:
+            bool(size == 1)
 
 
 def _called(recorder: Recorder, callee: Any) -> None:
