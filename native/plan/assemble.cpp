@@ -57,16 +57,9 @@ class Assembler {
     return {slot(id), id, info.dtype, info.shape, std::ranges::is_sorted(info.order) ? Ints() : info.order};
   }
 
-  template <class Change>
-  static void change_tensors(Argument& argument, const Change& change) {
-    if (auto* tensor = std::get_if<TensorRef>(&argument.value)) tensor->id = change(tensor->id);
-    if (auto* list = std::get_if<Argument::List>(&argument.value)) {
-      for (Argument& item : *list) change_tensors(item, change);
-    }
-  }
-
   void add_op(Node node) {
-    for (NamedArgument& named : node.arguments) change_tensors(named.argument, [&](ValueId id) { return slot(id); });
+    for (NamedArgument& named : node.arguments)
+      trace::each_tensor(named.argument, [&](TensorRef& ref) { ref.id = slot(ref.id); });
     std::erase_if(node.results, [&](ValueId id) { return trace_->unreturned.contains(id); });
     for (ValueId& id : node.results) id = slot(id);
     node.decomposition.clear();
@@ -88,7 +81,8 @@ class Assembler {
     size_t written = 0;
     for (NamedArgument& named : node.arguments) {
       if (!named.written) continue;
-      change_tensors(named.argument, [&](ValueId old) {
+      trace::each_tensor(named.argument, [&](TensorRef& ref) {
+        const ValueId old = ref.id;
         const ValueId result = node.results.at(static_cast<size_t>(node.written_results.at(written++)));
         if (is_disposable(old)) {
           slots_[result] = slot(old);
@@ -97,9 +91,10 @@ class Assembler {
           clone.results = {result};
           const Slot target = slot(result);
           add_op(std::move(clone));
+          // add_op leaves out a result that the writing op does not return, but the clone does return it.
           std::get<Node>(program_.steps.back().work).results = {target};
         }
-        return result;
+        ref.id = result;
       });
     }
     add_op(std::move(node));

@@ -37,14 +37,6 @@ void declare_hidden_writes(Node& node) {
   for (NamedArgument& named : node.arguments) named.written |= named.name.starts_with("running_");
 }
 
-template <class Visit>
-void each_tensor(Argument& argument, const Visit& visit) {
-  if (auto* tensor = std::get_if<TensorRef>(&argument.value)) visit(*tensor);
-  if (auto* list = std::get_if<Argument::List>(&argument.value)) {
-    for (Argument& item : *list) each_tensor(item, visit);
-  }
-}
-
 Fallback place_of(const Node& node) { return {node.source_op, node.module, node.module_class}; }
 
 }  // namespace

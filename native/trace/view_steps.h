@@ -12,6 +12,15 @@ inline Shape shape_of(const Tensor& tensor) { return {sizes(tensor).begin(), siz
 Argument list_of(std::span<const Size> sizes);
 Argument list_of(std::span<const int64_t> values);
 
+// Calls `visit` on each TensorRef in an argument, which it may change.
+template <class Visit>
+void each_tensor(Argument& argument, const Visit& visit) {
+  if (auto* tensor = std::get_if<TensorRef>(&argument.value)) visit(*tensor);
+  if (auto* list = std::get_if<Argument::List>(&argument.value)) {
+    for (Argument& item : *list) each_tensor(item, visit);
+  }
+}
+
 // A node that the recorder adds. A step is one whose first argument is left for the parent's value.
 Node make_node(std::string op, std::string overload, std::vector<NamedArgument> arguments);
 Node reshape_step(const Shape& shape);
