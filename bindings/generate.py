@@ -161,7 +161,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where to write _abi.py and Native.g.cs")
     parser.add_argument("--tap", type=Path, help="write only Tap.g.cs, from this header of the libtorch tap")
     arguments = parser.parse_args()
-    header = arguments.header.read_text()
+    header = arguments.header.with_name("ovbridge_types.h").read_text() + arguments.header.read_text()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     if arguments.tap:
         tap = CSharp(arguments.tap.read_text(), included=header).lines("Tap", "ovbridge_tap")

@@ -25,7 +25,7 @@ set(generator ${PROJECT_SOURCE_DIR}/../bindings/generate.py)
 add_custom_command(
   OUTPUT bindings/_abi.py bindings/Native.g.cs
   COMMAND Python::Interpreter ${generator} ${PROJECT_SOURCE_DIR}/include/ovbridge.h bindings
-  DEPENDS ${generator} include/ovbridge.h)
+  DEPENDS ${generator} include/ovbridge.h include/ovbridge_types.h)
 add_custom_target(bindings ALL DEPENDS bindings/_abi.py bindings/Native.g.cs)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/tensor.h"
+#include "ovbridge.h"
 
 namespace ovb::abi {
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <string_view>
 
-#include "ovbridge.h"
+#include "ovbridge_types.h"
 
 namespace ovb {
 

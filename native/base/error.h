@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "ovbridge.h"
+#include "ovbridge_types.h"
 
 namespace ovb {
 

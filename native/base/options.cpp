@@ -81,7 +81,7 @@ void read_device(const Json& value, Options& options) {
 void read_precision(const Json& value, Options& options) {
   const std::string typed = word(value);
   expect(typed == "f32" || typed == "fp32" || typed == "float32");
-  options.precision = "f32";
+  options.precision = Precision::f32;
 }
 
 void read_placement(const Json& value, Options& options) {

@@ -9,6 +9,8 @@
 namespace ovb {
 
 enum class Placement : uint8_t { fastest, openvino };
+enum class Precision : uint8_t { f32, bf16, f16, int8, int8_weights, int4_weights, automatic };
+enum class Goal : uint8_t { latency, throughput };
 
 // One size that the user declared to vary.
 struct DynamicSize {
@@ -20,12 +22,17 @@ struct DynamicSize {
 
 struct Options {
   std::string device = "CPU";
-  std::string precision = "f32";
+  Precision precision = Precision::f32;
+  double max_error = 0.05;  // The relative L2 error that a lower precision may cost on any output.
   bool fallback = true;
   Placement placement = Placement::fastest;  // Always `openvino` when fallback is off.
   std::vector<DynamicSize> dynamic;
   std::vector<std::string> disabled_ops;  // With their namespace and without an overload: "aten::relu".
   int64_t threads = 0;                    // 0 lets ovbridge choose.
+  Goal optimize_for = Goal::latency;
+  std::string cache_dir;  // Empty for no cache.
+  std::string dump_dir;   // Empty for no dumps.
+  bool profile = false;
   bool enabled = true;
   std::map<std::string, std::string> config;
 

@@ -6,7 +6,7 @@ add_custom_command(
   OUTPUT ${PROJECT_BINARY_DIR}/bindings/Tap.g.cs
   COMMAND Python::Interpreter ${generator} ${PROJECT_SOURCE_DIR}/include/ovbridge.h ${PROJECT_BINARY_DIR}/bindings
           --tap ${CMAKE_CURRENT_SOURCE_DIR}/ovbridge_tap.h
-  DEPENDS ${generator} ovbridge_tap.h ../include/ovbridge.h)
+  DEPENDS ${generator} ovbridge_tap.h ../include/ovbridge.h ../include/ovbridge_types.h)
 add_custom_target(tap_bindings ALL DEPENDS ${PROJECT_BINARY_DIR}/bindings/Tap.g.cs)
 
 file(GLOB tap_sources CONFIGURE_DEPENDS *.cpp)
