@@ -45,6 +45,8 @@ struct Layer {
   std::vector<PortType> outputs = {};
   std::string name = {};  // "layer1.0.conv1/aten::convolution". Not unique: the writer makes it so.
   Bytes data = {};        // Of a Const, in row-major order. It may be borrowed from the host until it is written.
+  bool nibbles = false;   // Of a uint8 Const: `data` holds values of 4 bits, two to a byte, the first in the low half.
+  bool precise = false;   // It computes in float32, whatever the network's arithmetic is.
 };
 
 struct Network {
@@ -56,6 +58,8 @@ struct Network {
   std::vector<Layer> layers;  // Those that no output needs are not written, except for the inputs.
   std::vector<End> inputs;    // Parameters. The range of each is a limit that must be checked before a run.
   std::vector<End> outputs;   // Any port, also an input, a constant, or one port twice.
+  // What the device computes float32 layers in, if it can: f32, bf16 or f16.
+  DType arithmetic = DType::f32;
 
   const PortType& type(Port port) const {
     return layers.at(static_cast<size_t>(port.layer)).outputs.at(static_cast<size_t>(port.index));
