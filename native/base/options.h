@@ -36,6 +36,11 @@ struct Options {
   bool enabled = true;
   std::map<std::string, std::string> config;
 
+  // Of an export.
+  bool overwrite = false;
+  bool f16_weights = false;
+  std::map<std::string, std::string> metadata;
+
   // A JSON object laid over configure(), which is laid over the OVBRIDGE_* variables.
   static Options parse(std::string_view json);
 };
