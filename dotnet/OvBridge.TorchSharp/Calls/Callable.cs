@@ -5,7 +5,7 @@ namespace OvBridge;
 /// <summary>A module or a delegate of any arity. <paramref name="entry"/> is the method that a call goes to.</summary>
 internal sealed partial class Callable(object target, Delegate entry, Func<object?[], object?> invoke)
 {
-    private readonly Lock _gate = new();
+    private readonly object _gate = new();
     private volatile Type[] _argumentTypes = [];
 
     public object Target => target;

@@ -30,7 +30,7 @@ internal sealed class CompiledFunction : IDisposable
     private readonly TapProgramsHandle _programs;
     private readonly States _states;
     private readonly Retreat _retreat;
-    private readonly Lock _submitting = new();
+    private readonly object _submitting = new();
     private readonly ConcurrentDictionary<Obstacle, Obstacle> _reported = new();
     private readonly HashSet<long> _tracedSinceReplay = []; // Only the thread that traces uses it.
     private volatile Tickets _tickets = new([]);
@@ -254,7 +254,7 @@ internal sealed class CompiledFunction : IDisposable
 
     private void PollIfDue()
     {
-        if (_pollIsDue && _submitting.TryEnter())
+        if (_pollIsDue && Monitor.TryEnter(_submitting))
         {
             try
             {
@@ -263,7 +263,7 @@ internal sealed class CompiledFunction : IDisposable
             }
             finally
             {
-                _submitting.Exit();
+                Monitor.Exit(_submitting);
             }
         }
     }

@@ -9,7 +9,7 @@ internal sealed class Retreat(CompiledFunction parent) : IDisposable
         typeof(StandIn<,,,,>), typeof(StandIn<,,,,,>), typeof(StandIn<,,,,,,>),
     ];
 
-    private readonly Lock _gate = new();
+    private readonly object _gate = new();
     private Dictionary<Module, Module> _standIns = new(ReferenceEqualityComparer.Instance);
     private volatile (Slot Slot, Module StandIn)[]? _places;
 

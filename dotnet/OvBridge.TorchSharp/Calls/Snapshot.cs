@@ -155,7 +155,7 @@ internal sealed class Snapshot
     private Obstacle? FindUnguarded()
     {
         static bool IsHarmless(object value) =>
-            value is Tensor or DisposeScope or Lock or SemaphoreSlim || value.GetType() == typeof(object)
+            value is Tensor or DisposeScope || Framework.IsLock(value)
                 || Framework.IsImmutable(value);
 
         foreach ((object value, ObjectGraph.Edge? edge, bool isLeaf) in Graph.Nodes.Skip(1))

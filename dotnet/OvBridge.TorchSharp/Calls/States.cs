@@ -7,7 +7,7 @@ internal sealed class States(Callable callable, string path, Action<Snapshot> fo
 {
     private const int Capacity = 8;
 
-    private readonly Lock _gate = new();
+    private readonly object _gate = new();
     private HashSet<Slot> _variables = [];
     private HashSet<Slot> _reboundLastTime = [];
     private volatile Snapshot[] _recent = [];

@@ -24,6 +24,10 @@ internal static class Framework
         value is string or MemberInfo or Uri or Version or CultureInfo or Encoding or Regex
         || IsComparer(value.GetType());
 
+    /// <summary><c>Lock</c> goes by its name, since it is newer than the framework that this library targets.</summary>
+    public static bool IsLock(object value) =>
+        value is SemaphoreSlim || value.GetType().FullName is "System.Object" or "System.Threading.Lock";
+
     public static bool IsList(Type type) => type.Name == typeof(List<>).Name && Declares(type);
 
     /// <summary>A field of a collection whose other fields show its contents in full.</summary>

@@ -27,6 +27,7 @@ internal sealed class Layout
         BindingFlags.Instance | BindingFlags.Public | BindingFlags.NonPublic | BindingFlags.DeclaredOnly;
 
     private static readonly ConcurrentDictionary<Type, Layout> Known = new();
+    private static readonly MethodInfo SizeOfStruct = typeof(Unsafe).GetMethod(nameof(Unsafe.SizeOf))!;
 
     private Layout(Type type)
     {
@@ -71,7 +72,9 @@ internal sealed class Layout
 
     private static bool IsPrimitive(Type type) => type.IsPrimitive || type.IsEnum;
 
-    private static int SizeOf(Type type) => type.IsValueType ? RuntimeHelpers.SizeOf(type.TypeHandle) : nint.Size;
+    private static int SizeOf(Type type) => type.IsValueType
+        ? (int)SizeOfStruct.MakeGenericMethod(type).Invoke(null, null)!
+        : nint.Size;
 
     private static IEnumerable<Member> Flatten(Type type, int offset, FieldInfo? field, string name) =>
         type.IsValueType && !IsPrimitive(type)
