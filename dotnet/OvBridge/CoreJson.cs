@@ -8,6 +8,7 @@ namespace OvBridge;
     PropertyNamingPolicy = JsonKnownNamingPolicy.SnakeCaseLower, UseStringEnumConverter = true)]
 [JsonSerializable(typeof(Options), TypeInfoPropertyName = "CoreOptions")]
 [JsonSerializable(typeof(Report))]
+[JsonSerializable(typeof(LogMessage[]))]
 [JsonSerializable(typeof(ModelDescription))]
 [JsonSerializable(typeof(string[]))]
 internal sealed partial class CoreJson : JsonSerializerContext

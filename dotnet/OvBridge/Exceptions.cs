@@ -17,6 +17,7 @@ internal sealed partial class ErrorHandle
     {
         using (this)
         {
+            Log.Flush();
             if (!IsInvalid)
             {
                 throw Code == OvbCode.Unsupported

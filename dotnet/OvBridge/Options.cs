@@ -13,6 +13,16 @@ public enum Placement
     OpenVino,
 }
 
+/// <summary>What a model is tuned for.</summary>
+public enum Goal
+{
+    /// <summary>One call uses all the threads, and calls take turns.</summary>
+    Latency,
+
+    /// <summary>Calls from several threads run side by side.</summary>
+    Throughput,
+}
+
 /// <summary>One size that varies between calls.</summary>
 /// <param name="Argument">The position of the argument.</param>
 /// <param name="Dim">Its dimension, which may count from the end.</param>
@@ -45,8 +55,20 @@ public sealed record Options
     /// <summary>ATen ops to keep in the framework, such as <c>aten::relu</c>.</summary>
     public IReadOnlyList<string>? DisabledOps { get; init; }
 
+    /// <summary>A folder that keeps compiled models, calibration and tuning for later processes.</summary>
+    public string? CacheDir { get; init; }
+
     /// <summary>Threads for one call on the CPU. The default, 0, chooses by the size of the model.</summary>
     public int? Threads { get; init; }
+
+    /// <summary>The default is <see cref="Goal.Latency"/>.</summary>
+    public Goal? OptimizeFor { get; init; }
+
+    /// <summary>If true, the report has OpenVINO's time for each module and op.</summary>
+    public bool? Profile { get; init; }
+
+    /// <summary>A folder into which each compile writes the graph of every stage.</summary>
+    public string? DumpDir { get; init; }
 
     /// <summary>If false, a compiled model runs as the original does.</summary>
     public bool? Enabled { get; init; }

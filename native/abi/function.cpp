@@ -35,6 +35,10 @@ ovb_error* ovb_function_create(const char* options_json, const char* module_path
 
 void ovb_function_free(ovb_function* function) { delete function; }
 
+const int32_t* ovb_function_enabled(const ovb_function* function) {
+  return (function != nullptr ? function->function->options().enabled : Switch::fixed(false)).address();
+}
+
 ovb_error* ovb_function_select(ovb_function* function, int64_t context, const ovb_tensor* inputs, int64_t count,
                                int64_t attempt, ovb_decision* out) {
   return guarded([&] { hand_over(get(function).select(context, tensors(inputs, count, "inputs"), attempt), out); });

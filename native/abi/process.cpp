@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "abi/boundary.h"
+#include "base/log.h"
 #include "base/options.h"
 #include "runtime/devices.h"
 #include "runtime/library.h"
@@ -25,6 +26,19 @@ ovb_error* ovb_devices(char** json) {
 
 ovb_error* ovb_configure(const char* options_json) {
   return guarded([&] { ovb::configure(utf8(options_json, "options_json")); });
+}
+
+const int32_t* ovb_log_waiting() { return ovb::log::waiting(); }
+
+ovb_error* ovb_log_take(char** json) {
+  return guarded([&] {
+    not_null(json, "json") = nullptr;
+    constexpr std::array kLevels = {"debug", "info", "warning"};
+    nlohmann::json messages = nlohmann::json::array();
+    for (const auto& [level, text] : ovb::log::take())
+      messages.push_back({{"level", kLevels.at(static_cast<size_t>(level))}, {"text", text}});
+    *json = ovb::abi::new_text(messages.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  });
 }
 
 ovb_error* ovb_tensor_digest(const ovb_tensor* tensor, uint64_t* out) {

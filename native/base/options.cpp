@@ -1,7 +1,9 @@
 #include "base/options.h"
 
 #include <array>
+#include <atomic>
 #include <charconv>
+#include <filesystem>
 #include <limits>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -90,6 +92,25 @@ void read_placement(const Json& value, Options& options) {
   options.placement = typed == "fastest" ? Placement::fastest : Placement::openvino;
 }
 
+void read_goal(const Json& value, Options& options) {
+  const std::string typed = word(value);
+  expect(typed == "latency" || typed == "throughput");
+  options.optimize_for = typed == "latency" ? Goal::latency : Goal::throughput;
+}
+
+// Absolute, so that it stays put when the working folder changes. Empty text means no folder.
+std::string folder(const Json& value) {
+  expect(value.is_string());
+  std::string typed = value.get<std::string>();
+  expect(typed.find('\0') == std::string::npos);
+  if (strings::trimmed(typed).empty()) return {};
+  if (typed == "~" || typed.starts_with("~/"))
+    typed.replace(0, 1, platform::environment_variable("HOME").value_or("~"));
+  std::error_code error;
+  const std::filesystem::path path = std::filesystem::absolute(typed, error);
+  return error ? typed : path.string();
+}
+
 void read_dynamic(const Json& value, Options& options) {
   options.dynamic.clear();
   const Json arguments = object(value);
@@ -164,9 +185,16 @@ constexpr std::array kOptions = {
     Option{"dynamic", R"({argument: {dimension: [low, high]}} with 0 <= low <= high, such as {"0": {"0": [1, 64]}})",
            read_dynamic},
     Option{"disabled_ops", R"(a list of op names, such as ["aten::relu"])", read_disabled_ops},
+    Option{"cache_dir", "the path of a folder",
+           [](const Json& value, Options& options) { options.cache_dir = folder(value); }},
     Option{"threads", "a whole number from 0 (automatic) to 4096",
            [](const Json& value, Options& options) { options.threads = integer(value, 0, kMaxThreads); }},
-    Option{"enabled", "true or false", [](const Json& value, Options& options) { options.enabled = flag(value); }},
+    Option{"optimize_for", R"("latency" or "throughput")", read_goal},
+    Option{"profile", "true or false", [](const Json& value, Options& options) { options.profile = flag(value); }},
+    Option{"dump_dir", "the path of a folder",
+           [](const Json& value, Options& options) { options.dump_dir = folder(value); }},
+    Option{"enabled", "true or false",
+           [](const Json& value, Options& options) { options.enabled = Switch::fixed(flag(value)); }},
     Option{"config", R"(OpenVINO properties and their values, such as {"NUM_STREAMS": "2"})", read_config},
 };
 
@@ -188,6 +216,12 @@ void set(const Option& option, const Json& value, std::string_view source, Optio
     throw Error(OVB_CODE_INVALID_ARGUMENT,
                 text("Expected ", source, " to be ", option.expected, ", but found ", quoted(value), "."));
   }
+}
+
+void read_variable(const Option& option, Options& options) {
+  const std::string variable = "OVBRIDGE_" + strings::upper_case(option.name);
+  if (const std::optional<std::string> typed = platform::environment_variable(variable))
+    set(option, *typed, "the variable " + variable, options);
 }
 
 // The values in a JSON object under their options' own names, each of them valid or null.
@@ -215,7 +249,17 @@ Configured& configured() {
   return *instance;
 }
 
+// Each has the state of a switch that began off, then that of one that began on.
+std::array<int32_t, 2> fixed_switches = {0, 1};
+std::array<int32_t, 2> following_switches = {0, 1};
+
 }  // namespace
+
+Switch Switch::fixed(bool on) { return Switch(&fixed_switches.at(on ? 1 : 0)); }
+
+Switch Switch::following(bool unless_configured) { return Switch(&following_switches.at(unless_configured ? 1 : 0)); }
+
+Switch::operator bool() const { return std::atomic_ref(*state_).load(std::memory_order_relaxed) != 0; }
 
 Options Options::parse(std::string_view json) {
   const Json arguments = checked(json);
@@ -224,11 +268,15 @@ Options Options::parse(std::string_view json) {
   for (const Option& option : kOptions) {
     Json value = arguments.value(option.name, Json());
     if (value.is_null()) value = configured().values.value(option.name, Json());
-    const std::string variable = "OVBRIDGE_" + strings::upper_case(option.name);
     if (!value.is_null())
       option.read(value, options);
-    else if (const std::optional<std::string> typed = platform::environment_variable(variable))
-      set(option, *typed, "the variable " + variable, options);
+    else
+      read_variable(option, options);
+  }
+  if (arguments.value("enabled", Json()).is_null()) {
+    Options unconfigured;
+    read_variable(find_option("enabled"), unconfigured);
+    options.enabled = Switch::following(static_cast<bool>(unconfigured.enabled));
   }
   if (!options.fallback) options.placement = Placement::openvino;
   return options;
@@ -238,6 +286,9 @@ void configure(std::string_view json) {
   const Json values = checked(json);
   const std::scoped_lock lock(configured().mutex);
   configured().values.update(values);
+  const Json enabled = configured().values.value("enabled", Json());
+  for (size_t i = 0; i < following_switches.size(); ++i)
+    std::atomic_ref(following_switches.at(i)) = fixed_switches.at(enabled.is_null() ? i : flag(enabled) ? 1 : 0);
 }
 
 }  // namespace ovb

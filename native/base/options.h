@@ -20,6 +20,20 @@ struct DynamicSize {
   int64_t high = 1;
 };
 
+// Whether calls may go to OpenVINO. Unless an argument has fixed it, it follows configure() for good.
+class Switch {
+ public:
+  static Switch fixed(bool on);
+  static Switch following(bool unless_configured);
+
+  explicit operator bool() const;
+  const int32_t* address() const { return state_; }  // Lives as long as the process.
+
+ private:
+  explicit Switch(int32_t* state) : state_(state) {}
+  int32_t* state_;
+};
+
 struct Options {
   std::string device = "CPU";
   Precision precision = Precision::f32;
@@ -33,7 +47,7 @@ struct Options {
   std::string cache_dir;  // Empty for no cache.
   std::string dump_dir;   // Empty for no dumps.
   bool profile = false;
-  bool enabled = true;
+  Switch enabled = Switch::fixed(true);
   std::map<std::string, std::string> config;
 
   // Of an export.

@@ -46,6 +46,14 @@ OVB_API ovb_error* ovb_devices(char** json);
 /* Sets the process-wide defaults of the options in a JSON object. A null value restores the built-in default. */
 OVB_API ovb_error* ovb_configure(const char* options_json);
 
+/* ---- The log ---- */
+
+/* Points to a number that is not zero while some thread has messages. It lives as long as the process. */
+OVB_API const int32_t* ovb_log_waiting(void);
+
+/* [{"level", "text"}]: what this thread's calls have had to say. A level is "debug", "info" or "warning". */
+OVB_API ovb_error* ovb_log_take(char** json);
+
 /* ---- Reports ---- */
 
 typedef struct ovb_report ovb_report;
@@ -66,6 +74,9 @@ typedef struct ovb_plan ovb_plan;         /* An immutable program. Safe to share
 OVB_API ovb_error* ovb_function_create(const char* options_json, const char* module_path, const ovb_function* parent,
                                        ovb_function** out);
 OVB_API void ovb_function_free(ovb_function* function);
+
+/* Points to a number that is zero while the option `enabled` is off. It lives as long as the process. */
+OVB_API const int32_t* ovb_function_enabled(const ovb_function* function);
 
 /* Chooses how to serve a call. `context` stands for all that is not a tensor, and is the host's to assign.
  * `attempt` counts the plans that have failed a check in this call. */

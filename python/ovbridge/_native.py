@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import logging
 import os
 import struct
 import sys
@@ -36,9 +37,24 @@ _EXCEPTIONS: dict[int, type[_errors.Error]] = {
 _PACKERS = [struct.Struct("3Q3q" + 2 * f"{rank}q{8 * (MAX_RANK - rank)}x").pack for rank in range(MAX_RANK + 1)]
 _TENSOR_ARRAY = ffi.typeof("ovb_tensor[]")
 
+log = logging.getLogger("ovbridge")
+_LOG_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING}
+_log_waiting = lib.ovb_log_waiting()
+
+
+def _flush_log() -> None:
+    out = ffi.new("char**")
+    if error := lib.ovb_log_take(out):
+        lib.ovb_error_free(error)
+        return
+    for message in take_json(out):
+        log.log(_LOG_LEVELS[message["level"]], "%s", message["text"])
+
 
 def raise_if_set(error: Any) -> None:
-    """Free the result of a fallible call, and raise it if it is an error."""
+    """Log what a fallible call had to say, free its result, and raise that if it is an error."""
+    if _log_waiting[0]:
+        _flush_log()
     if error:
         exception = _EXCEPTIONS[lib.ovb_error_code(error)]
         message = ffi.string(lib.ovb_error_message(error)).decode(errors="replace")

@@ -36,6 +36,8 @@ def to_json(options: Mapping[str, Any]) -> bytes:
 def configure(**options: Any) -> None:
     """Set defaults for whatever is compiled or loaded later. `None` restores an option's built-in default.
 
+    `enabled` also reaches what is compiled already, unless that was given its own `enabled`.
+
     Raises:
         ovbridge.InvalidArgumentError: A name or a value is unknown. The message lists the valid ones.
     """

@@ -6,12 +6,28 @@ import ir_files
 import numpy as np
 import pytest
 import torch
-from support import assert_replays_like_eager, replay, warm_up
+from support import assert_replays_like_eager, on_openvino, replay, warm_up
 
 import ovbridge
 from ovbridge._native import lib, raise_if_set
 
-NAMES = ["device", "precision", "fallback", "placement", "dynamic", "disabled_ops", "threads", "enabled", "config"]
+# Each option, in the table's order, as someone might type it into a variable.
+TYPED = {
+    "device": "cpu",
+    "precision": " F32",
+    "fallback": "Yes",
+    "placement": "OpenVINO ",
+    "dynamic": "{}",
+    "disabled_ops": "ReLU, aten.tanh.default",
+    "cache_dir": " ",
+    "threads": " 2 ",
+    "optimize_for": "Throughput",
+    "profile": "on",
+    "dump_dir": "",
+    "enabled": "1",
+    "config": '{"num_streams": 1}',
+}
+NAMES = list(TYPED)
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +68,9 @@ def test_an_unknown_name_lists_the_valid_ones(path):
         ("threads", -1, "whole number"),
         ("threads", 1.5, "whole number"),
         ("threads", True, "whole number"),
+        ("optimize_for", "speed", '"latency" or "throughput"'),
+        ("cache_dir", True, "a folder"),
+        ("dump_dir", "a\0b", "a folder"),
         ("config", {"NUM_STREAMS": [2]}, "OpenVINO properties"),
     ],
 )
@@ -95,8 +114,7 @@ def test_a_wrong_variable_is_named(path, monkeypatch):
 
 
 def test_every_option_can_be_typed_into_a_variable(monkeypatch, no_grad):
-    typed = ["cpu", " F32", "Yes", "OpenVINO ", "{}", "ReLU, aten.tanh.default", " 2 ", "1", '{"num_streams": 1}']
-    for name, value in zip(NAMES, typed, strict=True):
+    for name, value in TYPED.items():
         monkeypatch.setenv(f"OVBRIDGE_{name.upper()}", value)
     with pytest.warns(match="aten::relu"):
         fast = warm_up(ovbridge.compile(layers), torch.randn(4))
@@ -118,6 +136,31 @@ def test_no_fallback_places_even_a_tiny_function_on_openvino(no_grad):
     fast = warm_up(ovbridge.compile(layers, fallback=False, placement="fastest"), torch.randn(2))
     replay(fast, torch.randn(2))
     assert set(fast.report().ran_on_openvino) == {"aten::sin", "aten::relu", "aten::cos"}
+
+
+def test_the_switch_reaches_what_is_compiled_already(no_grad):
+    x = torch.randn(8)
+    fast, pinned = (warm_up(on_openvino(layers, enabled=enabled), x) for enabled in (None, True))
+    replay(fast, x)
+    replays = fast.report().replays
+    ovbridge.configure(enabled=False)
+    assert torch.equal(fast(x), layers(x))
+    assert (fast.report().replays, fast.report().traces) == (replays, 2)
+    replay(pinned, x)
+    ovbridge.configure(enabled=None)
+    replay(fast, x)
+
+
+def test_configure_switches_on_what_the_environment_has_switched_off(monkeypatch, no_grad):
+    monkeypatch.setenv("OVBRIDGE_ENABLED", "off")
+    fast, x = on_openvino(layers), torch.randn(8)
+    fast(x)
+    assert fast.report().traces == 0
+    ovbridge.configure(enabled=True)
+    replays = warm_up(fast, x).report().replays
+    ovbridge.configure(enabled=None)
+    fast(x)
+    assert fast.report().replays == replays
 
 
 def test_config_reaches_openvino(path):

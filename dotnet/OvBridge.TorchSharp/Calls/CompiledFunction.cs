@@ -27,6 +27,7 @@ internal sealed class CompiledFunction : IDisposable
         "a field or an argument that is not a tensor differs on every call", "pass such values as tensors");
 
     private readonly FunctionHandle _function;
+    private readonly unsafe int* _enabled;
     private readonly TapProgramsHandle _programs;
     private readonly States _states;
     private readonly Retreat _retreat;
@@ -39,13 +40,14 @@ internal sealed class CompiledFunction : IDisposable
     private bool _replayed;
     private int _unsettledCalls;
 
-    public CompiledFunction(Callable callable, Options? options, string path = "", CompiledFunction? parent = null)
+    public unsafe CompiledFunction(Callable callable, Options? options, string path = "", CompiledFunction? parent = null)
     {
         (Callable, Path, IsChild) = (callable, path, parent is not null);
         Prejit.Start();
         Tap.ovb_tap_programs_create(out _programs).ThrowIfSet();
         Native.ovb_function_create(
             Options.ToJson(options), path, parent?._function ?? new(), out _function).ThrowIfSet();
+        _enabled = Native.ovb_function_enabled(_function);
         _states = new States(
             callable, path, state => Tap.ovb_tap_programs_drop(_programs, _function, state.Native).ThrowIfSet());
         _retreat = new Retreat(this);
@@ -58,12 +60,14 @@ internal sealed class CompiledFunction : IDisposable
     /// <summary>It stands in for a child of a module that has retreated.</summary>
     public bool IsChild { get; }
 
+    private unsafe bool IsEnabled => Volatile.Read(ref *_enabled) != 0;
+
     public Report Report() => OvBridge.Report.Of(_function);
 
     public object? Call(object?[] values)
     {
         ObjectDisposedException.ThrowIf(_function.IsClosed, Callable.Target);
-        if (Recording.IsActive)
+        if (Recording.IsActive || !IsEnabled)
         {
             return Callable.Invoke(values);
         }
@@ -281,7 +285,7 @@ internal sealed class CompiledFunction : IDisposable
         _tickets = new(Array.FindAll(_tickets.All, ticket => live.Contains(ticket.Number)));
         if ((string?)news["warning"] is { } warning)
         {
-            Console.Error.WriteLine(warning);
+            Log.Warn(warning);
         }
     }
 

@@ -57,6 +57,7 @@ internal sealed partial class TapErrorHandle
     {
         using (this)
         {
+            Log.Flush();
             if (IsInvalid)
             {
                 return;

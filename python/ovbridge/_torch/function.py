@@ -57,6 +57,7 @@ class Function:
         above = parent._handle if parent else ffi.NULL
         raise_if_set(lib.ovb_function_create(options, path.encode(errors="replace"), above, out))
         self._handle: Any = ffi.gc(out[0], lib.ovb_function_free)
+        self._enabled = lib.ovb_function_enabled(self._handle)
         # The reference is weak so that dropping the compiled model frees its plans at once.
         drop = weakref.WeakMethod(self._drop)
         self._contexts = Contexts(target, path, lambda *reason: (method := drop()) and method(*reason))
@@ -80,7 +81,7 @@ class Function:
         return self.call(args, kwargs)
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if is_dynamo_compiling() or _dynamo_callback():
+        if is_dynamo_compiling() or _dynamo_callback() or not self._enabled[0]:
             return self._eager(*args, **kwargs)
         if is_observed():
             if not is_tracing():  # Else the outer trace takes this call in.

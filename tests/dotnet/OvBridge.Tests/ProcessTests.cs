@@ -20,7 +20,11 @@ public sealed class ProcessTests : IDisposable
             Placement = Placement.OpenVino,
             Dynamic = [new(0, 0, 1, 64), new(0, -1, 2, 8), new(1, 0, 1, 64)],
             DisabledOps = ["relu"],
+            CacheDir = "cache",
             Threads = 2,
+            OptimizeFor = Goal.Throughput,
+            Profile = true,
+            DumpDir = "dumps",
             Enabled = true,
             Config = new Dictionary<string, string> { ["NUM_STREAMS"] = "1" },
         };
