@@ -98,10 +98,10 @@ Value safe_softmax(const Value& x, int64_t dim) {
   return where(all(equal(x, -kInfinity), {dim}, true), 0, softmax(x, dim));
 }
 
-Lowered softmax_backward(const Call& call) {
-  const Value gradient = call.tensor("grad_output");
-  const Value output = call.tensor("output");
-  return output * (gradient - sum(gradient * output, {call.integer("dim")}, true));
+// The second result is what the backward op reads.
+Lowered log_sigmoid(const Call& call) {
+  const Value x = call.tensor("self");
+  return {-softplus(-x), exp(-abs(x))};
 }
 
 const Family kActivations = {
@@ -109,7 +109,6 @@ const Family kActivations = {
     {"aten::_prelu_kernel", binary(prelu, "self", "weight")},
     {"aten::_safe_softmax", along_dim(safe_softmax)},
     {"aten::_softmax", along_dim(softmax)},
-    {"aten::_softmax_backward_data", softmax_backward},
     {"aten::celu", celu},
     {"aten::elu", scaled_elu},
     {"aten::gelu", gaussian_elu},
@@ -119,7 +118,7 @@ const Family kActivations = {
     {"aten::hardswish", unary(hardswish)},
     {"aten::hardtanh", hardtanh},
     {"aten::leaky_relu", binary(prelu, "self", "negative_slope")},
-    {"aten::log_sigmoid_forward", unary([](const Value& x) { return -softplus(-x); })},
+    {"aten::log_sigmoid_forward", log_sigmoid},
     {"aten::mish", unary(mish)},
     {"aten::relu", unary(relu)},
     {"aten::rrelu_with_noise", rrelu},

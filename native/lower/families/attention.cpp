@@ -6,7 +6,7 @@
 #include "lower/ops/estimates.h"
 #include "lower/ops/layers.h"
 #include "lower/ops/movement.h"
-#include "lower/ops/pointwise.h"
+#include "lower/ops/reductions.h"
 
 namespace ovb::lower {
 namespace {
@@ -49,33 +49,69 @@ bool is_from_booleans(const Value& bias) {
   return bias.layer().type == "Select" && is_plain(bias.input(1)) && is_plain(bias.input(2));
 }
 
-Lowered flash_attention(const Call& call) {
-  Builder& builder = call.builder();
-  if (call.number("dropout_p") > 0) throw Declined("dropout needs PyTorch's random stream", "call eval() on the model");
-  if (call.used(1)) throw Declined("the log-sum-exp that it saves for the backward pass has no lowering");
-  const Value query = call.tensor("query");
-  const Heads heads{query, repeat_heads(call.tensor("key"), query.size(1)),
-                    repeat_heads(call.tensor("value"), query.size(1))};
-  const Value scale = call.has("scale") ? call.operand("scale", DType::f32) : default_scale(query);
-  const Size rows = query.size(2);
-  const Size columns = heads.key.size(2);
-
-  Value bias = call.optional_tensor("attn_mask");
-  const bool causal = call.flag("is_causal");
-  // Plugins disagree on which corner the diagonal of an oblong causal mask starts from.
-  if (!call.has("attn_mask") && (!causal || rows == columns)) return attend(heads, {}, scale, causal);
-
-  if (bias && bias.dtype() == DType::boolean) bias = where(bias, 0.0, -kInfinity);
-  const bool keeps_every_row = !call.has("attn_mask") || is_representable(bias);
-  if (!keeps_every_row && !is_from_booleans(bias)) builder.require(bias < kInfinity, "its mask holds NaN or +inf");
-  if (causal) {
-    bias = where(iota(builder, columns) <= unsqueeze(iota(builder, rows), 1), bias ? Operand(bias) : 0.0, -kInfinity);
+// The arguments that flash attention and its backward op share.
+struct Flash {
+  explicit Flash(const Call& call) : causal(call.flag("is_causal")) {
+    if (call.number("dropout_p") > 0)
+      throw Declined("dropout needs PyTorch's random stream", "call eval() on the model");
+    const Value query = call.tensor("query");
+    heads = {query, repeat_heads(call.tensor("key"), query.size(1)), repeat_heads(call.tensor("value"), query.size(1))};
+    scale = call.has("scale") ? call.operand("scale", DType::f32) : default_scale(query);
+    mask = call.optional_tensor("attn_mask");
+    if (mask && mask.dtype() == DType::boolean) mask = where(mask, 0.0, -kInfinity);
+    keeps_every_row = !mask || is_representable(mask);
+    if (!keeps_every_row && !is_from_booleans(mask))
+      call.builder().require(mask < kInfinity, "its mask holds NaN or +inf");
   }
-  if (keeps_every_row) return attend(heads, bias, scale, false);
 
-  // A row that is masked entirely gives zeros.
-  const Value kept = any(bias > -kInfinity, {-1}, false);
-  return attend(heads, where(unsqueeze(kept, -1), bias, 0.0), scale, false) * unsqueeze(cast(kept, DType::f32), -1);
+  Value bias() const {
+    if (!causal) return mask;
+    Builder& builder = scale.builder();
+    const Value seen = iota(builder, heads.key.size(2)) <= unsqueeze(iota(builder, heads.query.size(2)), 1);
+    return where(seen, mask ? Operand(mask) : 0.0, -kInfinity);
+  }
+
+  Value output() const {
+    // Plugins disagree on which corner the diagonal of an oblong causal mask starts from.
+    if (!mask && (!causal || heads.query.size(2) == heads.key.size(2))) return attend(heads, {}, scale, causal);
+    const Value added = bias();
+    if (keeps_every_row) return attend(heads, added, scale, false);
+    // A row that is masked entirely gives zeros.
+    const Value kept = unsqueeze(any(added > -kInfinity, {-1}, false), -1);
+    return attend(heads, where(kept, added, 0.0), scale, false) * cast(kept, DType::f32);
+  }
+
+  Value scores() const { return affine(matmul(heads.query, transpose(heads.key, 2, 3)) * scale, {}, bias()); }
+
+  Heads heads;
+  Value scale;
+  Value mask;
+  bool causal;
+  bool keeps_every_row;
+};
+
+// The second result is what the backward op reads.
+Lowered flash_attention(const Call& call) {
+  const Flash flash(call);
+  if (!call.used(1)) return flash.output();
+  const Value total = logsumexp(flash.scores(), {-1}, false);
+  return {flash.output(), flash.keeps_every_row ? total : where(equal(total, -kInfinity), 0, total)};
+}
+
+// The gradient of `repeat_heads`.
+Value merge_heads(const Value& x, const Shape& shape) {
+  return sum(reshape(x, {shape[0], shape[1], floor_div(x.size(1), shape[1]), shape[2], shape[3]}), {2}, false);
+}
+
+Lowered flash_attention_backward(const Call& call) {
+  const Flash flash(call);
+  const Value gradient = call.tensor("grad_out");
+  const Value weights = exp(flash.scores() - unsqueeze(call.tensor("logsumexp"), -1));
+  const Value of_weights = matmul(gradient, transpose(flash.heads.value, 2, 3));
+  const Value of_scores = weights * (of_weights - sum(gradient * call.tensor("out"), {-1}, true)) * flash.scale;
+  return {matmul(of_scores, flash.heads.key),
+          merge_heads(matmul(transpose(of_scores, 2, 3), flash.heads.query), call.shape(1)),
+          merge_heads(matmul(transpose(weights, 2, 3), gradient), call.shape(2))};
 }
 
 // In the fast paths any mask is boolean, and true hides a key.
@@ -149,6 +185,7 @@ Lowered encoder_layer(const Call& call) {
 const Family kAttention{
     {"aten::_native_multi_head_attention", multi_head_attention},
     {"aten::_scaled_dot_product_flash_attention_for_cpu", flash_attention},
+    {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", flash_attention_backward},
     {"aten::_transformer_encoder_layer_fwd", encoder_layer},
 };
 

@@ -56,8 +56,10 @@ Lowered diagonal_scatter(const Call& call) {
   return with_diagonal(call, call.tensor("self"), call.operand("src", call.dtype()));
 }
 
-Lowered diag_embed(const Call& call) {
-  return with_diagonal(call, full(call.builder(), call.dtype(), call.shape(), 0), call.tensor("self"));
+Lowering embedded(std::string_view name) {
+  return [name](const Call& call) -> Lowered {
+    return with_diagonal(call, full(call.builder(), call.dtype(), call.shape(), 0), call.tensor(name));
+  };
 }
 
 Lowered eye(const Call& call) { return equal(diagonal_numbers(call.builder(), call.shape()[0], call.shape()[1]), 0.0); }
@@ -73,8 +75,9 @@ Lowered triu(const Call& call) {
 }
 
 const Family kDiagonals = {
-    {"aten::diag_embed", diag_embed},
+    {"aten::diag_embed", embedded("self")},
     {"aten::diagonal", diagonal},
+    {"aten::diagonal_backward", embedded("grad_output")},
     {"aten::diagonal_copy", diagonal},
     {"aten::diagonal_scatter", diagonal_scatter},
     {"aten::eye", eye},

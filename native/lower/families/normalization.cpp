@@ -128,9 +128,7 @@ Lowered group_norm(const Call& call) {
 Lowered weight_norm(const Call& call) {
   const Value v = call.tensor("v");
   const Value g = call.tensor("g");
-  Ints dims = all_dims(v);
-  std::erase(dims, v.axis(call.integer("dim")));
-  const Value norm = sqrt(sum(v * v, dims, true));
+  const Value norm = sqrt(sum(v * v, dims_except(v, call.integer("dim")), true));
   Value weight = v * (reshape(g, norm.shape()) / norm);
   if (v.finite() && g.finite()) {
     // No element exceeds its row's length, unless a row of zeros makes it NaN.

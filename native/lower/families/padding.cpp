@@ -2,7 +2,9 @@
 #include <cmath>
 
 #include "lower/call.h"
+#include "lower/ops/arithmetic.h"
 #include "lower/ops/arrange.h"
+#include "lower/ops/gradients.h"
 
 namespace ovb::lower {
 namespace {
@@ -62,14 +64,38 @@ Lowering padded_from_edges(const char* mode) {
   };
 }
 
+// The position whose element a padded axis has at `position`.
+Value reflected(const Value& position, const Size& last) { return last - abs(last - abs(position)); }
+Value replicated(const Value& position, const Size& /*last*/) { return position; }
+
+Lowering added_to_edges(Value (*source)(const Value&, const Size&)) {
+  return [source](const Call& call) -> Lowered {
+    Value gradient = call.tensor("grad_output");
+    const Shape amounts = call.sizes("padding");
+    for (int64_t pair = 0; pair < std::ssize(amounts) / 2; ++pair) {
+      const int64_t axis = gradient.rank() - 1 - pair;
+      const Size length = call.shape()[axis];
+      const Value position = source(iota(call.builder(), gradient.size(axis)) - amounts[2 * pair], length - 1);
+      gradient = add_at(gradient, axis, minimum(maximum(position, 0), length - 1), length);
+    }
+    return gradient;
+  };
+}
+
 const Family kPadding = {
     {"aten::constant_pad_nd", constant_pad},
     {"aten::reflection_pad1d", padded_from_edges("reflect")},
+    {"aten::reflection_pad1d_backward", added_to_edges(reflected)},
     {"aten::reflection_pad2d", padded_from_edges("reflect")},
+    {"aten::reflection_pad2d_backward", added_to_edges(reflected)},
     {"aten::reflection_pad3d", padded_from_edges("reflect")},
+    {"aten::reflection_pad3d_backward", added_to_edges(reflected)},
     {"aten::replication_pad1d", padded_from_edges("edge")},
+    {"aten::replication_pad1d_backward", added_to_edges(replicated)},
     {"aten::replication_pad2d", padded_from_edges("edge")},
+    {"aten::replication_pad2d_backward", added_to_edges(replicated)},
     {"aten::replication_pad3d", padded_from_edges("edge")},
+    {"aten::replication_pad3d_backward", added_to_edges(replicated)},
 };
 
 }  // namespace

@@ -47,6 +47,16 @@ Lowered unfold(const Call& call) {
   return permute(windows.gather(x, axis), order_with_last(x.rank() + 1, {axis + 1}));
 }
 
+Lowered unfold_backward(const Call& call) {
+  const Value gradient = call.tensor("grad_in");
+  const int64_t rank = std::ssize(call.shape());
+  if (has_no_elements(gradient)) return full(call.builder(), DType::f32, call.shape(), 0);
+  if (rank == 0) return reshape(gradient, {});
+  const int64_t axis = (call.integer("dim") + rank) % rank;
+  const Windows windows{call.integer("size"), call.integer("step")};
+  return windows.add_up(permute(gradient, inverse(order_with_last(rank + 1, {axis + 1}))), axis, call.shape()[axis]);
+}
+
 // The arguments that im2col and col2im share.
 struct Kernel {
   explicit Kernel(const Call& call) : padding(call.integers("padding", 2)) {
@@ -121,6 +131,7 @@ const Family kPatches = {
     {"aten::pixel_shuffle", pixel_shuffle},
     {"aten::pixel_unshuffle", pixel_unshuffle},
     {"aten::unfold", unfold},
+    {"aten::unfold_backward", unfold_backward},
     {"aten::unfold_copy", unfold},
 };
 

@@ -9,29 +9,15 @@
 #include "lower/ops/indices.h"
 #include "lower/ops/layers.h"
 #include "lower/ops/reductions.h"
+#include "lower/ops/windows.h"
 
 namespace ovb::lower {
 namespace {
 
-struct Window {
-  Ints kernel;
-  Ints stride = kernel;
-  Ints padding = Ints(kernel.size(), 0);
-  Ints dilation = Ints(kernel.size(), 1);
-  bool ceil = false;
-
-  std::vector<Attribute> attributes() const {
-    return {{"kernel", kernel},    {"strides", stride},      {"pads_begin", padding},
-            {"pads_end", padding}, {"auto_pad", "explicit"}, {"rounding_type", ceil ? "ceil_torch" : "floor"}};
-  }
-};
-
-Window window_of(const Call& call, size_t spatial) {
-  Window window{.kernel = call.integers("kernel_size", spatial), .padding = call.integers("padding", spatial)};
-  if (!call.integers("stride").empty()) window.stride = call.integers("stride", spatial);
-  if (call.has("dilation")) window.dilation = call.integers("dilation", spatial);
-  window.ceil = call.flag("ceil_mode");
-  return window;
+std::vector<Attribute> attributes_of(const Window& window) {
+  return {{"kernel", window.kernel},      {"strides", window.stride},
+          {"pads_begin", window.padding}, {"pads_end", window.padding},
+          {"auto_pad", "explicit"},       {"rounding_type", window.ceil ? "ceil_torch" : "floor"}};
 }
 
 // The window of an adaptive pooling whose bins are all alike.
@@ -46,10 +32,10 @@ std::optional<Window> even_bins(const Shape& from, const Shape& to) {
 
 bool is_global(const Shape& shape) { return element_count(std::span(shape).subspan(2)) == 1; }
 
-Value spatial_sizes(Builder& builder, const Shape& shape) { return builder.sizes({shape.begin() + 2, shape.end()}); }
+Value spatial_sizes(Builder& builder, const Shape& shape) { return builder.sizes(spatial_part(shape)); }
 
 std::vector<Value> max_pool_layer(const Value& x, const Shape& shape, const Window& window) {
-  std::vector<Attribute> attributes = window.attributes();
+  std::vector<Attribute> attributes = attributes_of(window);
   attributes.insert(attributes.end(),
                     {{"dilations", window.dilation}, {"index_element_type", DType::i64}, {"axis", 2}});
   return x.builder().emit_many("MaxPool", 14, {x}, attributes,
@@ -73,7 +59,7 @@ void require_indexable(const Value& x) {
 }
 
 Lowered max_pool(const Call& call, const Value& x, const Shape& shape) {
-  const Window window = window_of(call, shape.size() - 2);
+  const Window window = pooling_window(call, shape.size() - 2);
   for (size_t i = 0; i < window.kernel.size(); ++i) {
     const Size size = x.shape()[i + 2];
     const int64_t reach = window.dilation[i] * (window.kernel[i] - 1);
@@ -100,7 +86,7 @@ Lowered adaptive_max_pool(const Call& call, const Value& x, const Shape& shape) 
 }
 
 Value window_average(const Value& x, const Shape& shape, const Window& window, bool count_padding) {
-  std::vector<Attribute> attributes = window.attributes();
+  std::vector<Attribute> attributes = attributes_of(window);
   attributes.emplace_back("exclude-pad", !count_padding);
   return x.builder().emit("AvgPool", 1, {x}, attributes, {DType::f32, shape, with_zero(x)});
 }
@@ -133,7 +119,7 @@ Value overhang_correction(const Value& x, const Shape& shape, const Window& wind
 }
 
 Lowered avg_pool(const Call& call, const Value& x, const Shape& shape) {
-  Window window = window_of(call, shape.size() - 2);
+  Window window = pooling_window(call, shape.size() - 2);
   bool overhangs = false;
   double elements = 1;
   for (size_t i = 0; i < window.kernel.size(); ++i) {

@@ -1,4 +1,4 @@
-// Views and their copying twins, and the ops that write through one.
+// Views and their copying twins, the ops that write through one, and their gradients.
 #include "lower/call.h"
 #include "lower/ops/arrange.h"
 
@@ -85,19 +85,24 @@ Lowered unbind(const Call& call) {
   return parts;
 }
 
-Lowered slice_scatter(const Call& call) {
-  const Value x = call.tensor("self");
+Value with_slice(const Call& call, const Value& x, std::string_view source) {
   const int64_t dim = call.integer("dim");
-  return replace_slice(x, dim, bound(call, "start", x.size(dim), 0), call.operand("src", x.dtype()),
+  return replace_slice(x, dim, bound(call, "start", x.size(dim), 0), call.operand(source, x.dtype()),
                        call.integer("step"));
 }
 
-Lowered select_scatter(const Call& call) {
-  const Value x = call.tensor("self");
+Value with_selection(const Call& call, const Value& x, std::string_view source) {
   const int64_t axis = x.axis(call.integer("dim"));
   const Size index = wrapped(call.builder(), call.size("index"), x.size(axis));
-  return replace_slice(x, axis, index, unsqueeze(call.operand("src", x.dtype()), axis));
+  return replace_slice(x, axis, index, unsqueeze(call.operand(source, x.dtype()), axis));
 }
+
+Value zeros(const Call& call) { return full(call.builder(), call.dtype(), call.shape(), 0); }
+
+Lowered slice_scatter(const Call& call) { return with_slice(call, call.tensor("self"), "src"); }
+Lowered select_scatter(const Call& call) { return with_selection(call, call.tensor("self"), "src"); }
+Lowered slice_backward(const Call& call) { return with_slice(call, zeros(call), "grad_output"); }
+Lowered select_backward(const Call& call) { return with_selection(call, zeros(call), "grad_output"); }
 
 // The old values of `self` play no part, and may never have been computed.
 Lowered copy(const Call& call) { return broadcast_to(call.operand("src", call.dtype()), call.shape()); }
@@ -120,9 +125,11 @@ const Family kViews = {
     {"aten::permute_copy", permuted},
     {"aten::reshape", reshaped},
     {"aten::select", selected},
+    {"aten::select_backward", select_backward},
     {"aten::select_copy", selected},
     {"aten::select_scatter", select_scatter},
     {"aten::slice", sliced},
+    {"aten::slice_backward", slice_backward},
     {"aten::slice_copy", sliced},
     {"aten::slice_scatter", slice_scatter},
     {"aten::split", pieces},

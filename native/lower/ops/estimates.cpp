@@ -11,18 +11,17 @@ constexpr double kOrdinaryWeights = 1e4;
 constexpr double kSquarable = 1e18;
 constexpr int kWeightLayers = 64;  // A weight may be sliced, converted or standardised, but not computed at length.
 
-bool is_weight(const Value& x, int& budget) {
+bool is_constant(const Value& x, int& budget) {
   if (x.layer().type == "Parameter" || --budget < 0) return false;
   for (size_t i = 0; i < x.layer().inputs.size(); ++i) {
-    if (!is_weight(x.input(i), budget)) return false;
+    if (!is_constant(x.input(i), budget)) return false;
   }
   return true;
 }
 
 double gain(const Value& x) {
   const double magnitude = x.range().magnitude();
-  int budget = kWeightLayers;
-  return magnitude <= kOrdinaryWeights && is_weight(x, budget) ? 1 : magnitude;
+  return magnitude <= kOrdinaryWeights && is_weight(x) ? 1 : magnitude;
 }
 
 }  // namespace
@@ -30,6 +29,11 @@ double gain(const Value& x) {
 std::span<const float> constant_floats(const Value& x) {
   if (x.layer().type != "Const" || x.dtype() != DType::f32) return {};
   return x.layer().data.as<const float>();
+}
+
+bool is_weight(const Value& x) {
+  int budget = kWeightLayers;
+  return is_constant(x, budget);
 }
 
 Range product_range(const Value& a, const Value& b) {

@@ -10,6 +10,9 @@ namespace ovb::lower {
 // The elements of a float32 constant. Empty for any other value.
 std::span<const float> constant_floats(const Value& x);
 
+// Whether no input of the network has a say in it.
+bool is_weight(const Value& x);
+
 // The range of sums of products of the two, of either sign.
 Range product_range(const Value& a, const Value& b);
 // The range of `x` once it is divided by its own spread, with `eps` added to the variance.

@@ -60,4 +60,10 @@ Ints dims_from(const Value& x, int64_t first) {
   return dims;
 }
 
+Ints dims_except(const Value& x, int64_t dim) {
+  Ints dims = all_dims(x);
+  std::erase(dims, x.axis(dim));
+  return dims;
+}
+
 }  // namespace ovb::lower

@@ -18,5 +18,6 @@ Value standardize(const Value& x, const Ints& dims, double eps);
 
 // The dimensions from `first` to the last.
 Ints dims_from(const Value& x, int64_t first);
+Ints dims_except(const Value& x, int64_t dim);
 
 }  // namespace ovb::lower
