@@ -36,6 +36,7 @@ core: environment
 	$(CONFIGURE)
 	cmake --build build/native --target bindings ovbridge_native
 	cmake --install build/native --prefix python --component core > /dev/null
+	python tools/register_checkout.py
 
 tap: core
 	$(CONFIGURE) -DOVB_TAP=ON
@@ -68,4 +69,4 @@ bench: tap
 	python benchmarks/run.py $(CASES) $(if $(PEER),--peer "$(PEER)") $(if $(MODELS),--models "$(MODELS)")
 
 clean:
-	rm -rf build dist python/ovbridge/lib python/ovbridge/_abi.py {dotnet/*,tests/dotnet/*,*/csharp}/{bin,obj}
+	rm -rf build dist python/ovbridge/lib python/ovbridge/_abi.py python/*.dist-info {dotnet/*,tests/dotnet/*,*/csharp}/{bin,obj}

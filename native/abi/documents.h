@@ -9,6 +9,7 @@ struct Beginning {
   std::vector<trace::Input> inputs;
   bool symbolic_host = false;
   bool for_export = false;
+  bool pure = false;
 };
 
 struct OpCall {

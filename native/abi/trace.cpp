@@ -52,7 +52,7 @@ ovb_error* ovb_trace_begin(ovb_function* function, int64_t context, const char* 
       trace->attempt.request =
           function::declared_request(owner->options(), beginning.inputs, given, beginning.symbolic_host, true);
     } else {
-      auto attempt = owner->begin(context, beginning.inputs, given, beginning.symbolic_host);
+      auto attempt = owner->begin(context, beginning.inputs, given, beginning.symbolic_host, beginning.pure);
       if (!attempt) return;
       trace->attempt = std::move(*attempt);
     }

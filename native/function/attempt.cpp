@@ -40,7 +40,7 @@ bool has_dense_inputs(const Trace& trace, const plan::Program& program) {
 }  // namespace
 
 std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Input>& inputs,
-                                       std::span<const Tensor> tensors, bool symbolic_host) {
+                                       std::span<const Tensor> tensors, bool symbolic_host, bool pure) {
   Request declared = declared_request(options_, inputs, tensors, symbolic_host, false);
   const std::lock_guard lock(mutex_);
   if (tickets_ == 0) require_declared_input(options_, inputs);
@@ -49,8 +49,10 @@ std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Inp
   Context& known = context(key);
   const auto is_static = [](const Variant& variant) { return variant.plan->signature().symbol_count() == 0; };
   Request request =
-      known.shapes.traced(tensors, std::move(declared), symbolic_host, std::ranges::any_of(known.variants, is_static));
-  return Attempt{key, ++tickets_, symbolic_host, std::move(request)};
+      known.shapes.traced(tensors, declared, symbolic_host, std::ranges::any_of(known.variants, is_static));
+  // Later traces are of other values or paths, which must come back before they are worth a compile.
+  const bool trusted = pure && tickets_ == 0;
+  return Attempt{key, ++tickets_, symbolic_host, trusted ? std::move(declared) : std::move(request), trusted};
 }
 
 Decision Function::retreat(Attempt& attempt, Fallback reason) {
@@ -152,7 +154,8 @@ Decision Function::match(Attempt& attempt) {
     // has only just published it.
     const bool outgrown = std::ranges::any_of(known.variants, agrees);
     if (!std::exchange(known.failed_check, false) && outgrown) return {};
-    confirmed = outgrown || std::erase_if(known.pending, agrees) > 0 || known.shapes.wants_static(inputs);
+    confirmed =
+        attempt.trusted || outgrown || std::erase_if(known.pending, agrees) > 0 || known.shapes.wants_static(inputs);
     if (outgrown) {
       known.misses += kCostOfDataMiss;
       divergence = {Divergence::Kind::data,

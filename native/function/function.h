@@ -29,6 +29,7 @@ struct Attempt {
   int64_t ticket = 0;
   bool symbolic_host = false;
   Request request = {};
+  bool trusted = false;  // It needs no second trace.
   std::shared_ptr<const trace::Trace> trace = {};
   std::optional<Variant> candidate = {};
   plan::Lessons lessons = {};
@@ -44,9 +45,9 @@ class Function {
 
   Decision select(int64_t context, std::span<const Tensor> inputs, int64_t attempt);
 
-  // Nothing while another thread traces. Each attempt that begins must end.
+  // Nothing while another thread traces. Each attempt that begins must end. `pure` code has no host state.
   std::optional<Attempt> begin(int64_t context, const std::vector<trace::Input>& inputs,
-                               std::span<const Tensor> tensors, bool symbolic_host);
+                               std::span<const Tensor> tensors, bool symbolic_host, bool pure);
   Decision submit(Attempt& attempt, std::span<const std::shared_ptr<const trace::Trace>> side_traces);
   Decision verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure);
   void end() { tracing_ = false; }

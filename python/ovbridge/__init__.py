@@ -6,6 +6,7 @@ ovbridge.load("model.xml")(array)
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 from ovbridge import _native
@@ -39,6 +40,7 @@ __all__ = [
     "export",
     "load",
     "report",
+    "reset",
 ]
 
 __version__: str = _native.ffi.string(_native.lib.ovb_version()).decode()
@@ -49,6 +51,14 @@ def devices() -> list[str]:
     out = _native.ffi.new("char**")
     _native.raise_if_set(_native.lib.ovb_devices(out))
     return list(_native.take_json(out))
+
+
+def reset() -> None:
+    """Drop every trace and plan, with its copy of the weights. Compiled models stay usable, and trace anew."""
+    if backend := sys.modules.get("ovbridge._torch.backend"):
+        backend.reset()
+    if function := sys.modules.get("ovbridge._torch.function"):
+        function.reset_functions()
 
 
 if TYPE_CHECKING:

@@ -28,3 +28,9 @@ def real_models():
     if not folder:
         pytest.skip("OVBRIDGE_TEST_MODELS is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def fresh_dynamo():
+    """Past its limit of graphs for one piece of code, `torch.compile` stops calling the backend."""
+    torch.compiler.reset()

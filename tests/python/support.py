@@ -80,3 +80,16 @@ def assert_replays_like_eager(model, make_args, **options):
         assert_agrees(replay(fast, *fresh), expected)
     assert fast.report().ran_on_openvino, fast.report()
     return fast
+
+
+def through_dynamo(model, **settings):
+    """Compiled by `torch.compile`, with no fallback unless other options are given."""
+    return torch.compile(model, backend="ovbridge", **{"options": {"fallback": False}} | settings)
+
+
+def replay_graphs(fast, *args, **kwargs):
+    """The result of one call, in which plans must serve every graph."""
+    with ovbridge.report() as report:
+        result = fast(*args, **kwargs)
+    assert report.replays and not report.traces and report.ran_on_openvino, f"the call was not replayed\n{report}"
+    return result

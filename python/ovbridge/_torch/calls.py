@@ -105,7 +105,8 @@ class _Flattener:
         return self.other(value)
 
     def tensor(self, value: Tensor) -> Spec:
-        if type(value) is Tensor and vars(value):
+        # torch.compile leaves marks that only it reads.
+        if type(value) is Tensor and vars(value) and not all(name.startswith("_dynamo") for name in vars(value)):
             raise Unreplayable("a tensor with attributes of its own")
         self.specs[id(value)] = spec = (Tag.TENSOR, len(self.tensors))
         self.tensors.append(value)

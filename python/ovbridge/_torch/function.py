@@ -45,12 +45,22 @@ _CHECKPOINTED = Fallback(
     "autograd", "", "a checkpoint or a hook expects the tensors that each op saves", "use torch.no_grad()"
 )
 
+_functions: "weakref.WeakSet[Function]" = weakref.WeakSet()
+
+
+def reset_functions() -> None:
+    for function in list(_functions):
+        function.reset()
+
 
 class Function:
     """The contexts, tickets and compiled children of one module or function."""
 
-    def __init__(self, target: Any, options: bytes, path: str = "", parent: "Function | None" = None) -> None:
-        self.target = target
+    def __init__(
+        self, target: Any, options: bytes, path: str = "", parent: "Function | None" = None, *, is_pure: bool = False
+    ) -> None:
+        """`is_pure` vouches that the target has no host state, so that its first trace needs no second one."""
+        self.target, self._path, self._is_pure = target, path, is_pure
         # A module without a forward is compiled by its own `__call__`.
         self.by_forward = isinstance(target, Module) and getattr(target.forward, "__func__", None) is not Module.forward
         out = ffi.new("ovb_function**")
@@ -58,6 +68,11 @@ class Function:
         raise_if_set(lib.ovb_function_create(options, path.encode(errors="replace"), above, out))
         self._handle: Any = ffi.gc(out[0], lib.ovb_function_free)
         self._enabled = lib.ovb_function_enabled(self._handle)
+        self._start_afresh()
+        _functions.add(self)
+
+    def _start_afresh(self) -> None:
+        target, path = self.target, self._path
         # The reference is weak so that dropping the compiled model frees its plans at once.
         drop = weakref.WeakMethod(self._drop)
         self._contexts = Contexts(target, path, lambda *reason: (method := drop()) and method(*reason))
@@ -66,6 +81,11 @@ class Function:
         self._forgiven: set[Fallback] = set()
         self._lasting_problem: Fallback | None = None
         self._children = Children(target, path)
+
+    def reset(self) -> None:
+        """Drop the traces, the plans and all that has been learnt. The report stays."""
+        self._contexts.clear()
+        self._start_afresh()
 
     @property
     def _eager(self) -> Callable[..., Any]:
@@ -139,14 +159,15 @@ class Function:
         return call.run(self._eager)
 
     def _trace(self, call: Call, context: Context) -> Any:
-        document = {"inputs": call.input_descriptions(tracer.positional_parameters(self._eager)), "symbolic": True}
+        inputs = call.input_descriptions(tracer.positional_parameters(self._eager))
+        document = {"inputs": inputs, "symbolic": True, "pure": self._is_pure}
         marks = prepare_weights(context.snapshot)
         trace = tracer.begin_trace(self._handle, context.number, document, call)
         if trace is None:
             return call.run(self._eager)
         try:
             recording = Recording(Recorder(trace, call.inputs, context.snapshot), call)
-            side = self._side_trace(trace, call, context, document["inputs"])
+            side = self._side_trace(trace, call, context, inputs)
             generator = torch.get_rng_state()
             try:
                 recording.run(self._eager)

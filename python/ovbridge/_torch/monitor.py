@@ -204,6 +204,8 @@ def _called(recorder: Recorder, callee: Any) -> None:
         recorder.snapshot.add_cache(callee)
     elif id(callee) in _SETTINGS:
         recorder.snapshot.add_setting(callee)
+    elif isinstance(callee, torch._ops.HigherOrderOperator):
+        return  # It either calls its function as any code does, or reaches the recorder.
     elif isinstance(callee, torch.jit.ScriptFunction) and not _UNSEEN_IN_SCRIPTS.search(str(callee.inlined_graph)):
         return
     elif (name := _qualified_name(callee)) and not _is_pure(name):

@@ -14,6 +14,7 @@ from ovbridge._errors import Error
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._report import Fallback
 from ovbridge._torch.documents import to_document
+from ovbridge._torch.fx_graphs import place_of
 from ovbridge._torch.ops import Op, encode_constant, is_recorded_whole, op_of
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.tensors import copy_of_storage, describe, oddity, storage_id, tensors_in, torch_c, view_like
@@ -94,6 +95,8 @@ class Recorder:
         while frame is not None and frame is not self._base_frame:
             if frame.f_code is _MODULE_CALL and (found := self.snapshot.modules.get(id(frame.f_locals["self"]))):
                 return found[1], type(found[0]).__name__
+            if place := place_of(frame):
+                return place
             frame = frame.f_back
         return self.snapshot.path, "" if self.snapshot.root is None else type(self.snapshot.root).__name__
 

@@ -376,4 +376,4 @@ def _fixed_parts(value: Any) -> Sequence[object] | None:
     if package_of(cls) == "ovbridge":
         return (getattr(value, "target", None),)
     inert = (logging.Logger, type(os.environ), torch._ops.OperatorBase, torch._ops.OpOverloadPacket, record_function)
-    return () if issubclass(cls, inert) or package_of(cls) == "typing" else None
+    return () if issubclass(cls, (*inert, torch.fx.Graph)) or package_of(cls) == "typing" else None
