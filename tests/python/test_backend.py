@@ -69,7 +69,7 @@ def test_the_report_has_the_modules_paths_across_graph_breaks(no_grad):
 
 
 def test_options_are_checked_and_heeded(no_grad):
-    with pytest.raises(Exception, match="Unknown option.*fallbak"):
+    with pytest.raises(Exception, match=r"Unknown option.*fallbak"):
         through_dynamo(Block(), options={"fallbak": False})(torch.randn(2, 4))
     with pytest.raises(ovbridge.UnsupportedOpError, match=r"aten::tanh in module act \(Tanh\)"):
         through_dynamo(Block(), options={"fallback": False, "disabled_ops": ["tanh"]})(torch.randn(2, 4))

@@ -1,4 +1,4 @@
-"""What a graph of Dynamo does not say, but the code that calls it does: whose tensors it gets, and what they are named."""
+"""What the code around a graph of Dynamo knows and the graph does not: whose tensors it gets, and their names."""
 
 import re
 import sys
@@ -18,6 +18,7 @@ from ovbridge._torch.backend_graph import Placeholder
 # Dynamo names a value by an expression, such as `L['self'].layers[0].weight`, in a frame's locals or globals.
 _VARIABLE = re.compile(r"([LG])\['(\w+)'\]")
 _STEP = re.compile(r"(?<=\.)\w+|(?<=\[)\d+(?=\])|(?<=')[^',()\[\]]+(?=')")
+_MARKS = "_dynamo_weak_dynamic_indices"
 _WRAPPERS = frozenset({"_modules", "_orig_mod"})
 
 
@@ -74,7 +75,8 @@ def mark_dynamic(
     """Have Dynamo capture the frame again if it has fixed a size that the `dynamic` option says will vary."""
     if not dynamic:
         return
-    code = InstructionTranslator.current_tx().f_code
+    translator = InstructionTranslator.current_tx()
+    code = translator.f_code
     parameters = [name for name in code.co_varnames[: code.co_argcount] if name != "self"]
     again = False
     for each, tensor in zip(placeholders, examples, strict=True):
@@ -91,7 +93,5 @@ def mark_dynamic(
                 torch._dynamo.maybe_mark_dynamic(tensor, dim)
                 again = True
     if again:
+        translator.speculation_log.clear()
         raise TensorifyScalarRestartAnalysis  # The one request for a restart that Dynamo takes from a backend.
-
-
-_MARKS = "_dynamo_weak_dynamic_indices"
