@@ -152,7 +152,7 @@ class CSharp:
 
     def raw(self, node: c_ast.Node) -> str:
         name, depth = unwrap(node)
-        return (name if name == "void" else INTEGERS.get(name, pascal(name))) + "*" * depth
+        return (name if name in ("void", "float", "double") else INTEGERS.get(name, pascal(name))) + "*" * depth
 
 
 def main() -> None:

@@ -30,7 +30,10 @@ add_custom_target(bindings ALL DEPENDS bindings/_abi.py bindings/Native.g.cs)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
      abi/*.cpp base/*.cpp function/*.cpp graph/*.cpp lower/*.cpp plan/*.cpp rewrite/*.cpp runtime/*.cpp trace/*.cpp
-     write/*.cpp)
+     train/*.cpp write/*.cpp)
+# A square root that may set errno is not vectorised.
+set_source_files_properties(train/update.cpp PROPERTIES COMPILE_OPTIONS
+                            "$<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O3;-fno-math-errno>")
 add_library(ovbridge_native SHARED ${core_sources})
 target_include_directories(ovbridge_native PUBLIC include PRIVATE .)
 target_compile_definitions(ovbridge_native PRIVATE OVB_VERSION="${PROJECT_VERSION}")

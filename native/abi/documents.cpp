@@ -163,7 +163,8 @@ OpCall read_call(std::string_view json) {
 
 trace::Return read_return(std::string_view json) {
   return parsed(json, [](const Json& document) {
-    trace::Return details{{}, get<bool>(document, "decomposed"), get<bool>(document, "failed")};
+    trace::Return details{
+        {}, get<bool>(document, "decomposed"), get<bool>(document, "failed"), get<double>(document, "seconds")};
     for (const Json& shape : get<Json>(document, "sizes")) details.shapes.push_back(read_shape(shape));
     return details;
   });
@@ -175,7 +176,8 @@ trace::Ending read_ending(std::string_view json) {
                          get<std::string>(document, "structure"),
                          get<Ints>(document, "watched"),
                          {},
-                         read_shape(get<Json>(document, "sizes"))};
+                         read_shape(get<Json>(document, "sizes")),
+                         get<Ints>(document, "gradients")};
     for (const Json& guard : get<Json>(document, "guards"))
       ending.guards.push_back({read_size(guard.at("size")), read_place(guard)});
     return ending;
@@ -209,6 +211,8 @@ std::string write_plan(const plan::Plan& plan) {
                  {"outputs", program.outputs},
                  {"sizes", write_shape(plan, program.output_sizes)},
                  {"verify", program.results},
+                 {"saved", program.saved},
+                 {"passes", program.backward.size()},
                  {"steps", steps}});
 }
 

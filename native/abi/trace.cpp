@@ -113,6 +113,14 @@ ovb_error* ovb_trace_outputs(ovb_trace* trace, const ovb_tensor* outputs, int64_
   return guarded([&] { hand_over(recorder(trace).outputs(tensors(outputs, count, "outputs")), needs); });
 }
 
+ovb_error* ovb_trace_backward(ovb_trace* trace, const ovb_tensor* seeds, int64_t count) {
+  return guarded([&] { recorder(trace).backward(tensors(seeds, count, "seeds")); });
+}
+
+ovb_error* ovb_trace_gradients(ovb_trace* trace, const ovb_tensor* gradients, int64_t count, ovb_needs* needs) {
+  return guarded([&] { hand_over(recorder(trace).gradients(tensors(gradients, count, "gradients")), needs); });
+}
+
 ovb_error* ovb_trace_finish(ovb_trace* trace, const char* json, const ovb_tensor* externals, int64_t count) {
   return guarded([&] {
     auto result = recorder(trace).finish(read_ending(utf8(json, "json")), tensors(externals, count, "externals"));

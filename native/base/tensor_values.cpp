@@ -7,12 +7,7 @@
 
 #include "base/error.h"
 #include "base/tensor.h"
-
-#if defined(__x86_64__) && defined(__GNUC__)
-#define OVB_VECTORISED __attribute__((target_clones("avx2", "default")))
-#else
-#define OVB_VECTORISED
-#endif
+#include "base/vectorised.h"
 
 namespace ovb {
 namespace {

@@ -6,6 +6,8 @@
 #include "trace/compare.h"
 #include "trace/generalise.h"
 #include "trace/pins.h"
+#include "train/backward.h"
+#include "train/gradient_check.h"
 
 namespace ovb::function {
 namespace {
@@ -181,17 +183,18 @@ Decision Function::match(Attempt& attempt) {
 
 Decision Function::build(Attempt& attempt) {
   Variant& candidate = attempt.candidate.value();
-  const Trace& trace = *candidate.trace;
+  train::Backward backward(*candidate.trace, options_, attempt.lessons);
+  const Trace& trace = backward.forward();
   const bool folds = [&] {
     const std::lock_guard lock(mutex_);
     return context(attempt.context).weight_changes < kWeightChangesBeforeUnfolding;
   }();
   plan::Regions regions(trace, options_, folds ? plan::Purpose::folded : plan::Purpose::unfolded, attempt.lessons);
-  if (!options_.fallback && !regions.declined().empty() && is_dynamic(trace))
-    return reject(attempt, regions.declined()[0]);
-  raise_if_no_fallback(regions.declined());
-  if (!regions.declined().empty()) reporter_->warn(regions.declined().front());
-  if (regions.by_stage().empty() && options_.placement == Placement::fastest) {
+  const std::vector<Fallback> declined = backward.declined(regions);
+  if (!options_.fallback && !declined.empty() && is_dynamic(trace)) return reject(attempt, declined.front());
+  raise_if_no_fallback(declined);
+  if (!declined.empty()) reporter_->warn(declined.front());
+  if (regions.by_stage().empty() && !backward.has_regions() && options_.placement == Placement::fastest) {
     const std::lock_guard lock(mutex_);
     Context& known = context(attempt.context);
     known.eager.emplace_back(trace);
@@ -205,6 +208,7 @@ Decision Function::build(Attempt& attempt) {
   for (const trace::Guard& guard : regions.guards()) signature.add_guard(guard.condition);
   try {
     plan::Program program = assemble(trace, regions, options_);
+    backward.attach(program, signature, reporter_);
     if (program.has_regions) reporter_->compiled();
     const bool dense = has_dense_inputs(trace, program);
     candidate.plan = std::make_shared<plan::Plan>(std::move(program), std::move(signature), reporter_, dense);
@@ -240,8 +244,9 @@ Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std
   }
   const std::vector<trace::Result>& expected = attempt.trace->results;
   if (!failure && results.size() != expected.size()) failure = "it has other results than eager";
+  const train::GradientCheck check(*attempt.trace);
   for (size_t i = 0; !failure && i < expected.size(); ++i) {
-    if (const auto why = difference(results[i], expected[i].eager))
+    if (const auto why = check.difference(results[i], expected[i]))
       failure = text("result ", i, " is not eager's: ", *why);
   }
   if (failure) {

@@ -159,6 +159,45 @@ OVB_API ovb_error* ovb_plan_step(const ovb_plan* plan, int64_t step, const int64
 /* Runs the only step of a "direct" plan on bare addresses: its inputs, laid out as traced, then its outputs. */
 OVB_API ovb_error* ovb_plan_run(const ovb_plan* plan, void** data);
 
+/* ---- Training ---- */
+
+/* After ovb_trace_outputs, these bracket the ops of one backward pass. `seeds` are new tensors that stand for the
+ * gradients of outputs. In between, ovb_trace_call fails with OVB_CODE_UNSUPPORTED for an op that must not be run. */
+OVB_API ovb_error* ovb_trace_backward(ovb_trace* trace, const ovb_tensor* seeds, int64_t count);
+/* The gradients must stay alive and unchanged for as long as the outputs. */
+OVB_API ovb_error* ovb_trace_gradients(ovb_trace* trace, const ovb_tensor* gradients, int64_t count, ovb_needs* needs);
+
+/* The plan of a backward pass. Its externals are the slots that `plan` lists under "saved", followed by the seeds. */
+OVB_API ovb_error* ovb_plan_backward(const ovb_plan* plan, int64_t pass, ovb_plan** out);
+
+typedef enum ovb_rule { OVB_RULE_SGD = 0, OVB_RULE_NESTEROV = 1, OVB_RULE_ADAM = 2, OVB_RULE_ADAMW = 3 } ovb_rule;
+
+/* One step of one weight, as torch.optim defines it. The arrays are dense, laid out alike, and share no memory. */
+typedef struct ovb_update {
+  int64_t rule;
+  int64_t maximize;
+  double learning_rate;
+  double weight_decay;
+  double momentum;  /* Adam's beta1. */
+  double dampening; /* Only SGD has it. */
+  double beta2;
+  double epsilon;
+
+  int64_t count;
+  float* weight;
+  float* gradient;        /* Clipping scales it in place. */
+  float* average;         /* Adam's first moment; SGD's momentum buffer, or NULL without momentum. */
+  float* squares;         /* Adam's second moment. */
+  float* largest_squares; /* AMSGrad's, or NULL. */
+  float* counter;         /* Adam's count of earlier steps, which this call raises; or NULL, */
+  int64_t step;           /* and then this is the number of this step, from 1. */
+} ovb_update;
+
+/* Updates the weights and their state in place, on at most `threads` threads. Unless `max_norm` is negative, it first
+ * clips the gradients to that joint L2 norm, and puts their earlier norm in *norm, which may be NULL. */
+OVB_API ovb_error* ovb_update_weights(const ovb_update* updates, int64_t count, double max_norm, int64_t threads,
+                                      double* norm);
+
 /* ---- Model files ---- */
 
 typedef struct ovb_model ovb_model;     /* Safe to share between threads. */

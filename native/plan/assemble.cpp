@@ -29,7 +29,7 @@ class Assembler {
       if (stage % 2 == 0) {
         for (const size_t node : schedule_->nodes[stage]) add_host_node(trace_->graph.nodes[node]);
       } else if (regions_->by_stage().contains(static_cast<int>(stage))) {
-        add_region(regions_->by_stage().at(static_cast<int>(stage)));
+        add_region(regions_->by_stage().at(static_cast<int>(stage)), schedule_->nodes[stage]);
       }
     }
     // The last core step counts the replay, so there has to be one.
@@ -125,9 +125,9 @@ class Assembler {
     }
   }
 
-  void add_region(Region& region) {
+  void add_region(Region& region, const std::vector<size_t>& nodes) {
     Network& network = region.network;
-    CoreStep step{.symbols = region.symbols};
+    CoreStep step{.symbols = region.symbols, .rival = Rival::of(*trace_, nodes, *options_)};
     for (size_t i = 0; i < region.inputs.size(); ++i) {
       const Range& range = network.type(network.inputs[i].port).range;
       step.inputs.push_back({end(region.inputs[i])});

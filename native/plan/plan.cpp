@@ -90,6 +90,20 @@ Plan::Plan(Program program, trace::Signature signature, std::shared_ptr<const Re
   direct_ = std::ranges::none_of(step.inputs, [](const auto& input) { return input.expected.has_value(); });
 }
 
+void Plan::publish() {
+  for (const auto& pass : program_.backward) pass->publish();
+  published_ = true;
+}
+
+Lessons Plan::trial_lessons() const {
+  Lessons all = trial_lessons_;
+  for (const auto& pass : program_.backward) {
+    all.on_host.insert(pass->trial_lessons_.on_host.begin(), pass->trial_lessons_.on_host.end());
+    all.unlimited.insert(pass->trial_lessons_.unlimited.begin(), pass->trial_lessons_.unlimited.end());
+  }
+  return all;
+}
+
 void Plan::add_size(const Size& size) {
   if (!size.is_static() && size_indices_.try_emplace(size.str(), size_count()).second) sizes_.push_back(size);
 }
@@ -137,6 +151,8 @@ void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std:
     if (probe.node && !published_) trial_lessons_.on_host.emplace(*probe.node, probe.place);
     fail(probe.place, probe.node ? probe.place.cause : "the value differs from the one that was traced");
   }
+  if (!published_ && step.rival && step.rival->wins([&] { step.model->run(inputs, outputs); }, trial_lessons_))
+    fail({}, "the framework is faster");
 }
 
 void Plan::run_step(size_t index, std::span<const int64_t> sizes, std::span<const Tensor> tensors) const {

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "plan/regions.h"
+#include "plan/rival.h"
 #include "trace/signature.h"
 
 namespace ovb::runtime {
@@ -12,6 +13,8 @@ class Model;
 }
 
 namespace ovb::plan {
+
+class Plan;
 
 using Slot = int32_t;
 
@@ -38,6 +41,7 @@ struct CoreStep {
   std::vector<End> outputs = {};
   std::vector<Probe> probes = {};
   std::shared_ptr<const runtime::Model> model = {};
+  std::optional<Rival> rival = {};
 };
 
 struct Step {
@@ -51,6 +55,8 @@ struct Program {
   size_t slot_count = 0;
   std::vector<Slot> outputs;
   std::vector<Slot> results;  // Those of the trace, to verify.
+  std::vector<Slot> saved;    // What the backward passes read.
+  std::vector<std::shared_ptr<Plan>> backward;
   Ints folded;
   Shape output_sizes;
   bool random = false;
@@ -79,8 +85,8 @@ class Plan {
   void run_direct(void* const* data) const;
 
   // Until then, runs are trials: they are not counted, and what makes one fail is added to the lessons.
-  void publish() { published_ = true; }
-  const Lessons& trial_lessons() const { return trial_lessons_; }
+  void publish();
+  Lessons trial_lessons() const;
 
  private:
   void add_size(const Size& size);

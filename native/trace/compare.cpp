@@ -115,8 +115,8 @@ std::optional<Divergence> compare(const Trace& general, std::span<const int64_t>
       !std::ranges::equal(general.epilogue, concrete.epilogue, same_call)) {
     return host_state({}, "equal calls run different ops, so they depend on host state");
   }
-  if (general.outputs != concrete.outputs || general.structure != concrete.structure ||
-      !is.same(general.output_sizes, concrete.output_sizes)) {
+  if (general.outputs != concrete.outputs || general.passes != concrete.passes ||
+      general.structure != concrete.structure || !is.same(general.output_sizes, concrete.output_sizes)) {
     return host_state({}, "equal calls return different results, so they depend on host state");
   }
   return compare_captured(general, concrete);

@@ -94,6 +94,7 @@ void mask_discarded_casts(Trace& trace) {
   }
   moved_to.push_back(nodes.size());
   for (Check& check : trace.checks) check.after = moved_to.at(check.after);
+  trace.forward_nodes = moved_to.at(trace.forward_nodes);
   graph.nodes = std::move(nodes);
 }
 

@@ -140,6 +140,7 @@ void Recorder::resolve_arguments(Frame& frame, std::span<const Tensor> tensors, 
       ref.id = memory_.read(alias);
     });
   }
+  for (Alias* alias : frame.written) refuse_write_to_call(*alias);
   for (const Alias* alias : frame.written) announce_write(*alias);
 }
 
@@ -236,6 +237,7 @@ void Recorder::returned(const Return& details, std::span<const Tensor> tensors) 
   attempt(place_of(frame.node), [&] {
     if (details.failed) throw Declined("it raised an error, which the code around it handled");
     if (frame.done || !recording()) return;
+    if (details.seconds > 0) trace_.seconds[frame.node.source] = details.seconds;
     std::vector<Shape> shapes = details.shapes;
     shapes.resize(std::min(shapes.size(), own.size()));
     for (const Tensor& tensor : own.subspan(shapes.size())) shapes.push_back(shape_of(tensor));

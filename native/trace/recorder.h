@@ -21,6 +21,7 @@ struct Return {
   std::vector<Shape> shapes;  // Empty unless they are symbolic.
   bool decomposed = false;
   bool failed = false;
+  double seconds = 0;
 };
 
 struct Ending {
@@ -29,6 +30,7 @@ struct Ending {
   Ints watched;
   std::vector<Guard> guards;
   Shape sizes;
+  Ints gradients;  // Positions among the outputs.
 };
 
 // What the host has to do before it goes on: see ovb_needs.
@@ -50,6 +52,8 @@ class Recorder {
   const Needs& read(const Fallback& place, const Tensor& tensor);
   void abandon(Fallback reason);
   const Needs& outputs(std::span<const Tensor> tensors);
+  void backward(std::span<const Tensor> seeds);
+  const Needs& gradients(std::span<const Tensor> tensors);
   Trace finish(Ending ending, std::span<const Tensor> externals);
 
  private:
@@ -82,6 +86,8 @@ class Recorder {
                    Alias& base);
   ValueId in_own_layout(Alias& root);
   ValueId epilogue_view(Alias& alias, std::unordered_map<const Alias*, ValueId>& known);
+  void refuse_write_to_call(Alias& alias) const;
+  void mark_gradients(const Ints& outputs);
 
   Trace trace_;
   Memory memory_;
@@ -90,6 +96,8 @@ class Recorder {
   size_t depth_ = 0;  // The number of frames whose decomposition is being recorded.
   Fallback place_;    // The op on whose behalf nodes are being added.
   std::set<int64_t> announced_;
+  ValueId forward_values_ = 0;  // The first value of the backward passes.
+  std::vector<Result> gradients_;
   Needs needs_;
   int64_t calls_ = 0;
   bool persistent_;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "trace/discarded.h"
+#include "trace/draws.h"
 #include "trace/recorder.h"
 #include "trace/signature.h"
 #include "trace/view_steps.h"
@@ -148,6 +149,7 @@ Trace Recorder::finish(Ending ending, std::span<const Tensor> externals) {
     trace_.externals[i].tensor = externals[i];
     if (root->written) trace_.results.push_back({root->value, externals[i]});
   }
+  mark_gradients(ending.gradients);
   for (const int64_t index : ending.watched) trace_.externals.at(static_cast<size_t>(index)).watched = true;
   trace_.output_names = std::move(ending.names);
   trace_.structure = std::move(ending.structure);
@@ -158,6 +160,7 @@ Trace Recorder::finish(Ending ending, std::span<const Tensor> externals) {
     abandon({.cause = "the call writes to memory that two storages share", .remedy = "pass a clone of one of them"});
   }
   mask_discarded_casts(trace_);
+  detach_draws(trace_.graph);
   return std::move(trace_);
 }
 

@@ -1,6 +1,7 @@
 // One recorded call: a pure graph, what it read, what it took for granted, and how its effects reach the caller.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -41,6 +42,13 @@ struct Result {
   Tensor eager = {};
 };
 
+// A backward pass: from the gradients of some outputs to those of inputs and weights.
+struct Pass {
+  std::vector<ValueId> seeds;
+  std::vector<ValueId> gradients;
+  bool operator==(const Pass&) const = default;
+};
+
 struct Trace {
   Graph graph;
   size_t input_count = 0;
@@ -57,6 +65,12 @@ struct Trace {
   std::vector<std::string> output_names;
   Shape output_sizes;
   std::string structure;
+
+  // With passes, the nodes from `forward_nodes` on are theirs, and the results end with their gradients.
+  std::vector<Pass> passes;
+  size_t forward_nodes = 0;
+  std::set<ValueId> gradients;        // The results that are gradients.
+  std::map<int64_t, double> seconds;  // What the framework took for an op, by source, if the host has timed it.
 
   bool uses_offsets = false;  // It addressed an input's storage directly.
   std::optional<Fallback> abandoned;

@@ -1,0 +1,44 @@
+#include "plan/rival.h"
+
+#include <algorithm>
+#include <chrono>
+#include <iomanip>
+
+namespace ovb::plan {
+namespace {
+
+constexpr int kRuns = 5;                   // Other work on the machine only ever adds time, so the best one counts.
+constexpr double kSecondsAroundOp = 2e-6;  // What autograd adds to the time that a host can measure.
+
+}  // namespace
+
+std::optional<Rival> Rival::of(const trace::Trace& trace, const std::vector<size_t>& nodes, const Options& options) {
+  if (options.placement != Placement::fastest || trace.seconds.empty()) return std::nullopt;
+  Rival rival;
+  rival.nodes_ = nodes;
+  for (const size_t index : nodes) {
+    const Node& node = trace.graph.nodes[index];
+    const auto is_fixed = [&](ValueId id) { return is_static(trace.graph[id].shape); };
+    if (!std::ranges::all_of(node.results, is_fixed)) return std::nullopt;
+    const auto timed = trace.seconds.find(node.source);
+    if (timed != trace.seconds.end()) rival.seconds_ += timed->second + kSecondsAroundOp;
+  }
+  return rival;
+}
+
+bool Rival::wins(const std::function<void()>& run_region, Lessons& lessons) const {
+  double best = kInfinity;
+  for (int run = 0; run < kRuns && best > seconds_; ++run) {
+    const auto start = std::chrono::steady_clock::now();
+    run_region();
+    best = std::min(best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  if (best <= seconds_) return false;
+  const Fallback reason{.cause = text(std::setprecision(3), "a region of ", nodes_.size(), " ops measured slower on ",
+                                      "OpenVINO: ", best * 1e3, " ms against ", seconds_ * 1e3, " ms"),
+                        .remedy = "none is needed; placement=\"openvino\" moves it all the same"};
+  for (const size_t node : nodes_) lessons.on_host.emplace(node, reason);
+  return true;
+}
+
+}  // namespace ovb::plan

@@ -1,0 +1,23 @@
+// Races a region against the time that the framework took for the same ops while they were traced.
+#pragma once
+
+#include <functional>
+
+#include "plan/regions.h"
+
+namespace ovb::plan {
+
+class Rival {
+ public:
+  // Nothing unless the placement is by speed, and the host has timed the ops at the only sizes that the plan serves.
+  static std::optional<Rival> of(const trace::Trace& trace, const std::vector<size_t>& nodes, const Options& options);
+
+  // Runs the region a few times. If it loses, its nodes are sent to the host in `lessons`.
+  bool wins(const std::function<void()>& run_region, Lessons& lessons) const;
+
+ private:
+  std::vector<size_t> nodes_;
+  double seconds_ = 0;
+};
+
+}  // namespace ovb::plan

@@ -1,0 +1,97 @@
+#include "train/backward.h"
+
+#include <algorithm>
+#include <set>
+
+namespace ovb::train {
+namespace {
+
+using trace::Trace;
+
+// Which nodes a pass runs. It adds the values of the call that they read to `saved`.
+std::vector<bool> nodes_of(const Trace& whole, const trace::Pass& pass, std::set<ValueId>& saved) {
+  const std::vector<Node>& nodes = whole.graph.nodes;
+  std::set<ValueId> needed(pass.gradients.begin(), pass.gradients.end());
+  const auto is_seed = [&](ValueId id) { return std::ranges::count(pass.seeds, id) != 0; };
+  const auto is_needed = [&](ValueId id) { return needed.contains(id) && !is_seed(id); };
+  std::vector<bool> runs(nodes.size());
+  for (size_t i = nodes.size(); i-- > 0;) {
+    // Taking a view again is free, and handing one over would be a copy, perhaps of a transposed weight.
+    runs[i] = (i >= whole.forward_nodes || nodes[i].view) && std::ranges::any_of(nodes[i].results, is_needed);
+    if (!runs[i]) continue;
+    for (const ValueId id : nodes[i].results) needed.erase(id);
+    for (const ValueId id : nodes[i].inputs()) needed.insert(id);
+  }
+  std::erase_if(needed, is_seed);
+  saved.merge(needed);
+  return runs;
+}
+
+void add_input(Trace& trace, ValueId value) {
+  ValueInfo& info = trace.graph.values.at(static_cast<size_t>(value));
+  // Gradients may overflow, and a check that fails this late costs an eager call. So floats get no limit.
+  if (!is_integer(info.dtype)) info.range = {};
+  trace.externals.push_back({value});
+  ++trace.input_count;
+}
+
+Trace trace_of(const Trace& whole, const trace::Pass& pass, const std::vector<bool>& runs,
+               const std::set<ValueId>& saved) {
+  Trace trace;
+  trace.graph.values = whole.graph.values;
+  for (size_t i = 0; i < runs.size(); ++i) trace.graph.nodes.push_back(runs[i] ? whole.graph.nodes[i] : Node());
+  for (const ValueId id : saved) add_input(trace, id);
+  for (const ValueId id : pass.seeds) add_input(trace, id);
+  for (const ValueId id : pass.gradients) trace.results.push_back({id});
+  trace.outputs = pass.gradients;
+  trace.unreturned = whole.unreturned;
+  trace.seconds = whole.seconds;
+  return trace;
+}
+
+}  // namespace
+
+Backward::Backward(const Trace& whole, const Options& options, const plan::Lessons& lessons)
+    : whole_(&whole), options_(&options) {
+  if (whole.passes.empty()) return;
+  std::set<ValueId> saved;
+  std::vector<std::vector<bool>> runs;
+  Trace& forward = forward_.emplace(whole);
+  for (const trace::Pass& pass : whole.passes) {
+    runs.push_back(nodes_of(whole, pass, saved));
+    forward.results.resize(forward.results.size() - pass.gradients.size());
+  }
+  forward.graph.nodes.resize(whole.forward_nodes);
+  for (const ValueId id : saved) forward.results.push_back({id});
+  saved_count_ = saved.size();
+  for (size_t i = 0; i < runs.size(); ++i) {
+    passes_.push_back(trace_of(whole, whole.passes[i], runs[i], saved));
+    regions_.emplace_back(passes_.back(), options, plan::Purpose::unfolded, lessons);
+  }
+}
+
+std::vector<Fallback> Backward::declined(const plan::Regions& forward) const {
+  std::vector<Fallback> all = forward.declined();
+  for (const plan::Regions& pass : regions_) all.insert(all.end(), pass.declined().begin(), pass.declined().end());
+  return all;
+}
+
+bool Backward::has_regions() {
+  return std::ranges::any_of(regions_, [](plan::Regions& pass) { return !pass.by_stage().empty(); });
+}
+
+void Backward::attach(plan::Program& program, trace::Signature& signature,
+                      const std::shared_ptr<const plan::Reporter>& reporter) {
+  program.saved.assign(program.results.end() - static_cast<ptrdiff_t>(saved_count_), program.results.end());
+  program.results.resize(program.results.size() - saved_count_);
+  for (size_t i = 0; i < passes_.size(); ++i) {
+    for (const trace::Guard& guard : regions_[i].guards()) signature.add_guard(guard.condition);
+    plan::Program pass = assemble(passes_[i], regions_[i], *options_);
+    program.has_regions |= pass.has_regions;
+    for (const auto& [op, count] : pass.summary.ran_on_openvino) program.summary.ran_on_openvino[op] += count;
+    std::ranges::copy(pass.summary.fell_back, std::back_inserter(program.summary.fell_back));
+    program.backward.push_back(std::make_shared<plan::Plan>(std::move(pass), signature, reporter, false));
+  }
+}
+
+}  // namespace ovb::train
