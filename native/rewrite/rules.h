@@ -25,6 +25,10 @@ std::optional<Port> fuse_gelu(Pass& pass, const Layer& layer);
 // (x - mean) / sqrt(variance + eps).
 std::optional<Port> fuse_standardization(Pass& pass, const Layer& layer);
 
+// layout.cpp
+// Moves the transposes around batch-last convolutions towards each other, and cancels them.
+std::optional<Port> keep_batch_last(Pass& pass, const Layer& layer);
+
 // separation.cpp
 // Puts a reshape where the CPU plugin would crash while fusing, or overwrite a constant. It keeps state, so each pass
 // needs its own.

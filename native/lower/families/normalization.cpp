@@ -69,9 +69,15 @@ Lowered with_batch_statistics(const Call& call) {
   const Value x = call.tensor("input");
   Ints dims = dims_from(x, 2);
   if (dims.empty() || x.size(0) != 1) dims.insert(dims.begin(), 0);
-  const Value y =
-      affine(standardize(x, dims, call.number("eps")), per_channel(call.optional_tensor("weight"), x.rank()),
-             per_channel(call.optional_tensor("bias"), x.rank()));
+  const double eps = call.number("eps");
+  const Value centre = mean(x, dims, true);
+  const Value spread = variance(x, dims, true, 0);
+  // Where the statistics are computed anyway, the plugin's own layer would compute them again.
+  const Value unit = call.used(1)
+                         ? call.builder().bounded((x - centre) * (1.0 / sqrt(spread + eps)), normalized_range(x, eps))
+                         : standardize(x, dims, eps);
+  const Value y = affine(unit, per_channel(call.optional_tensor("weight"), x.rank()),
+                         per_channel(call.optional_tensor("bias"), x.rank()));
   Lowered results = with_statistics(call, y, x, dims);
   if (call.result_count() < 5) return results;
 
@@ -81,8 +87,8 @@ Lowered with_batch_statistics(const Call& call) {
     return reshape(batch, running.shape()) * momentum + running * (1 - momentum);
   };
   if (call.result_count() == 6) results.values.push_back(full(call.builder(), call.dtype(3), call.shape(3), 0));
-  results.values.push_back(updated("running_mean", mean(x, dims, false)));
-  results.values.push_back(updated("running_var", variance(x, dims, false, 1)));
+  results.values.push_back(updated("running_mean", centre));
+  results.values.push_back(updated("running_var", spread * reduced_count(x, dims) / (reduced_count(x, dims) - 1)));
   return results;
 }
 

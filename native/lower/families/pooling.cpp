@@ -50,12 +50,47 @@ Value window_maximum(const Value& x, const Shape& shape, const Window& window) {
   return where(kind > 1.0, kNaN, where(kind > 0.0, fast, -kInfinity));
 }
 
-void require_indexable(const Value& x) {
+void expect_indexable(const Value& x) {
   const Shape shape = x.shape();
   if (!x.builder().holds(le(element_count(std::span(shape).subspan(2)), static_cast<int64_t>(kExactIntegers)))) {
     throw Declined("its indices may be too large for OpenVINO to hold exactly");
   }
+}
+
+void require_indexable(const Value& x) {
+  expect_indexable(x);
   require_finite(x);
+}
+
+// [taps, windows]. A tap in the padding repeats the nearest one of its window that is not, which changes no maximum.
+Value taps_inside(Builder& builder, const Window& window, const Shape& from, const Shape& to) {
+  std::vector<Value> axes;
+  for (size_t i = 0; i < window.kernel.size(); ++i) {
+    const Value reach = window.reach(builder, i, to[i]);
+    const Value start = slice(reach, 0, 0, 1);
+    const Size dilation = window.dilation[i];
+    const Value last = from[i] - 1 - remainder(from[i] - 1 - start, dilation);
+    axes.push_back(minimum(maximum(reach, remainder(start, dilation)), last));
+  }
+  return joined_positions(axes, from);
+}
+
+// The plugin has only a slow reference kernel that gives indices. This scans the taps as PyTorch does.
+Lowered scanned_maximum(const Value& x, const Shape& shape, const Window& window) {
+  const Value rows = to_batch_last(x);
+  const Value taps = taps_inside(x.builder(), window, spatial_part(x.shape()), spatial_part(shape));
+  Value best;
+  Value index;
+  for (int64_t tap = 0; tap < window.taps(); ++tap) {
+    const Value position = select(taps, 0, tap);
+    const Value candidate = take(rows, 1, position);
+    const Value place = unsqueeze(cast(position, DType::f32), 1);
+    const Value wins = tap == 0 ? Value() : (candidate > best) | is_nan(candidate);
+    best = wins ? where(wins, candidate, best) : candidate;
+    index = wins ? where(wins, place, index) : expand(place, candidate.shape());
+  }
+  const Range range{0, std::min(rows.size(1).range().high - 1, kExactIntegers)};
+  return {from_batch_last(best, shape), from_batch_last(exact_integer(index, range, DType::i64), shape)};
 }
 
 Lowered max_pool(const Call& call, const Value& x, const Shape& shape) {
@@ -70,7 +105,10 @@ Lowered max_pool(const Call& call, const Value& x, const Shape& shape) {
     }
   }
   if (call.result_count() == 1 || !call.used(1)) return window_maximum(x, shape, window);
-  require_indexable(x);
+  constexpr int64_t kMostScannedTaps = 27;
+  expect_indexable(x);
+  if (window.taps() <= kMostScannedTaps) return scanned_maximum(x, shape, window);
+  require_finite(x);
   return max_pool_layer(x, shape, window);
 }
 

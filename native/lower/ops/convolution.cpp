@@ -91,6 +91,29 @@ Value readers(Builder& builder, const Window& window, const Shape& input, const 
 
 Value as_matrix(const Value& x) { return reshape(x, {x.size(0), element_count(spliced(x.shape(), 0, 1, {}))}); }
 
+// Where the input has shrunk to one position, one tap reads it and all others read padding: the layer is a linear one.
+// Gives the columns of the weight's matrix that belong to that tap, or nothing.
+Value sole_tap(Builder& builder, const Window& window, const Shape& input, const Shape& output) {
+  if (element_count(spatial_part(input)) != 1 || element_count(spatial_part(output)) != 1 || window.taps() == 1)
+    return {};
+  int64_t tap = 0;
+  for (size_t i = 0; i < window.kernel.size(); ++i) {
+    const int64_t along = window.padding[i] / window.dilation[i];
+    if (window.padding[i] % window.dilation[i] != 0 || along >= window.kernel[i]) return {};
+    tap = (tap * window.kernel[i]) + along;
+  }
+  return iota(builder, input[1]) * Size(window.taps()) + Size(tap);
+}
+
+// `matrix` as the `columns` of a weight that is otherwise zero.
+Value among_zeros(const Value& matrix, const Value& columns, const Shape& shape) {
+  Builder& builder = matrix.builder();
+  const Value own = unsqueeze(iota(builder, shape[1]), 1);
+  const Size taps = element_count(spatial_part(shape));
+  const Value source = where(equal(own * taps + iota(builder, taps), unsqueeze(columns, 1)), own, shape[1]);
+  return reshape(take(pad(matrix, {0, 0}, {0, 1}, 0), 1, flatten(source)), shape);
+}
+
 Value input_gradient_by_product(const Window& window, const Value& gradient, const Value& weight, const Shape& shape) {
   Builder& builder = gradient.builder();
   const Value rows = to_batch_last(gradient);
@@ -110,6 +133,9 @@ Value input_gradient_by_product(const Window& window, const Value& gradient, con
 Value Convolution::output(const Value& x, const Value& weight, const Shape& shape) const {
   require_finite(weight);  // Whether the padding is multiplied by it differs from kernel to kernel.
   if (prefers_products(*this, weight, x.shape(), shape)) {
+    if (const Value columns = sole_tap(x.builder(), window, x.shape(), shape)) {
+      return reshape(linear(as_matrix(x), take(as_matrix(weight), 1, columns), {}), shape);
+    }
     return from_batch_last(matmul(as_matrix(weight), patches(window, x, shape)), shape);
   }
   Window inner = window;
@@ -121,6 +147,9 @@ Value Convolution::output(const Value& x, const Value& weight, const Shape& shap
 Value Convolution::input_gradient(const Value& gradient, const Value& weight, const Shape& shape) const {
   require_finite(weight);
   if (prefers_products(*this, weight, shape, gradient.shape())) {
+    if (const Value columns = sole_tap(gradient.builder(), window, shape, gradient.shape())) {
+      return reshape(matmul(as_matrix(gradient), take(as_matrix(weight), 1, columns)), shape);
+    }
     return input_gradient_by_product(window, gradient, weight, shape);
   }
   Ints unread;  // Positions at the end, which no window reaches.
@@ -142,8 +171,11 @@ Value Convolution::weight_gradient(const Value& x, const Value& gradient, const 
   if (!x.builder().holds(le(patch_elements(window, x.shape(), gradient.shape()), kMostPassingPatches))) {
     throw Declined("the patches for the gradient of its weight would take more than 1 GiB", "use a smaller batch");
   }
-  const Value columns = in_groups(patches(window, x, gradient.shape()), groups);
-  return reshape(matmul(in_groups(as_matrix(to_batch_last(gradient)), groups), transpose(columns, -1, -2)), shape);
+  if (const Value columns = sole_tap(x.builder(), window, x.shape(), gradient.shape()); columns && groups == 1) {
+    return among_zeros(matmul(transpose(as_matrix(gradient), 0, 1), as_matrix(x)), columns, shape);
+  }
+  const Value read = in_groups(patches(window, x, gradient.shape()), groups);
+  return reshape(matmul(in_groups(as_matrix(to_batch_last(gradient)), groups), transpose(read, -1, -2)), shape);
 }
 
 Convolution convolution_of(const Call& call) {

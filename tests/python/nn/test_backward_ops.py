@@ -52,6 +52,7 @@ CASES = {
     "conv by patches": (nn.Conv2d(4, 3, 3, padding=1), BATCH),
     "strided conv by patches": (nn.Conv2d(4, 3, (3, 2), (2, 3), (3, 0), (2, 1)), BATCH),
     "pointwise conv": (nn.Sequential(nn.Conv2d(4, 3, 1), nn.Conv2d(3, 2, 1, 2, bias=False)), BATCH),
+    "conv of one pixel": (nn.Conv2d(4, 3, (3, 5), padding=(1, 4), dilation=(1, 2)), (8, 4, 1, 1)),
     "grouped conv": (nn.Conv2d(4, 6, 3, 2, groups=2), BATCH),
     "conv1d": (nn.Conv1d(4, 3, 4, 3, 2), (8, 4, 11)),
     "conv3d": (nn.Conv3d(2, 3, 2, padding=1), (8, 2, 3, 4, 2)),
@@ -112,7 +113,7 @@ def test_matches_eager(name):
     assert [op for op in fast.report().ran_on_openvino if not lib.ovb_has_lowering(op.encode())] == []
 
 
-@pytest.mark.parametrize("name", ["ReLU", "batch norm", "conv by patches"])
+@pytest.mark.parametrize("name", ["ReLU", "overlapping max pool", "even max pool", "batch norm", "conv by patches"])
 def test_nan_reaches_the_gradients_that_it_reaches_in_eager(name):
     model, shape = CASES[name]
     function, inputs = as_ops(model, shape)

@@ -23,6 +23,57 @@ Lowering to_maxima(int64_t spatial) {
   };
 }
 
+// Whether the windows lie side by side within the input.
+bool tiles(const Window& window) {
+  const auto all_are = [](const Ints& values, int64_t value) { return values == Ints(values.size(), value); };
+  return window.stride == window.kernel && !window.ceil && all_are(window.padding, 0) && all_are(window.dilation, 1);
+}
+
+// Each position is in one window at most, so it need only ask whether it was that window's maximum.
+Value to_maxima_of_tiles(const Value& gradient, const Value& indices, const Window& window, const Shape& shape) {
+  Builder& builder = gradient.builder();
+  Shape pooled{shape[1]};
+  Shape tiled{shape[0], shape[1]};
+  Value position = builder.scalar(DType::f32, 0);  // [windows, taps, ..., windows, taps, 1]
+  std::vector<Value> axes;
+  for (size_t i = 0; i < window.kernel.size(); ++i) {
+    const Size count = gradient.shape()[i + 2];
+    pooled.insert(pooled.end(), {count, 1});
+    tiled.push_back(count * window.kernel[i]);
+    axes.push_back(window.reach(builder, i, count));
+    position = unsqueeze(unsqueeze(position, -1), -1) * shape[i + 2] + cast(transpose(axes.back(), 0, 1), DType::f32);
+  }
+  pooled.push_back(shape[0]);
+
+  const Value index = cast(to_batch_last(indices), DType::f32);
+  const Value taps = unsqueeze(cast(joined_positions(axes, spatial_part(shape)), DType::f32), -1);
+  Value found = equal(index, select(taps, 0, 0));
+  for (int64_t tap = 1; tap < window.taps(); ++tap) found = found | equal(index, select(taps, 0, tap));
+  builder.require(found, "an index is outside its window");
+
+  const Value wins = equal(reshape(index, pooled), unsqueeze(position, -1));
+  const Value spread = where(wins, reshape(to_batch_last(gradient), pooled), 0);
+  Shape rest;
+  for (size_t dim = 0; dim < shape.size(); ++dim) rest.push_back(shape[dim] - tiled[dim]);
+  return pad(from_batch_last(spread, tiled), Shape(shape.size(), 0), rest, 0);
+}
+
+Lowering max_pool_backward(int64_t spatial) {
+  return [spatial](const Call& call) -> Lowered {
+    constexpr int64_t kMostComparedTaps = 9;
+    const Window window = pooling_window(call, spatial);
+    const Value x = call.tensor("self");
+    const Shape shape = batched(x, spatial).shape();
+    const bool is_exact = element_count(spatial_part(shape)).range().high <= kExactIntegers;
+    if (!tiles(window) || window.taps() > kMostComparedTaps || !is_exact || has_no_elements(x)) {
+      return to_maxima(spatial)(call);
+    }
+    return reshape(to_maxima_of_tiles(batched(call.tensor("grad_output"), spatial),
+                                      batched(call.tensor("indices"), spatial), window, shape),
+                   call.shape());
+  };
+}
+
 // The windows along one axis. Each covers the positions from `start` to before `stop`, and at most `widest`.
 struct Bins {
   Value start;
@@ -106,8 +157,8 @@ const Family kPoolingGradients{
     {"aten::avg_pool3d_backward", avg_pool_backward(3)},
     {"aten::fractional_max_pool2d_backward", to_maxima(2)},
     {"aten::fractional_max_pool3d_backward", to_maxima(3)},
-    {"aten::max_pool2d_with_indices_backward", to_maxima(2)},
-    {"aten::max_pool3d_with_indices_backward", to_maxima(3)},
+    {"aten::max_pool2d_with_indices_backward", max_pool_backward(2)},
+    {"aten::max_pool3d_with_indices_backward", max_pool_backward(3)},
 };
 
 }  // namespace

@@ -1,0 +1,119 @@
+// Keeps tensors batch-last (see lower/ops/windows.h) from one convolution to the next. Each transpose back to PyTorch's
+// order moves down through elementwise layers and reductions, until it meets its inverse.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "rewrite/rules.h"
+
+namespace ovb::rewrite {
+namespace {
+
+Ints rotation(size_t rank, bool batch_first) {
+  Ints order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::rotate(order, batch_first ? order.end() - 1 : order.begin() + 1);
+  return order;
+}
+
+// The batch-last tensor that `port` is a transpose of.
+std::optional<Port> stored(const Pass& pass, Port port) {
+  const Layer* transpose = pass.match(port, "Transpose");
+  const Shape& shape = pass.type(port).shape;
+  if (transpose == nullptr || shape.size() < 3 || !is_static(shape)) return std::nullopt;
+  if (!std::ranges::equal(pass.integers(transpose->inputs[1]), rotation(shape.size(), true))) return std::nullopt;
+  return transpose->inputs.front();
+}
+
+Shape permuted(const Shape& shape, const Ints& order) {
+  Shape result;
+  for (const int64_t axis : order) result.push_back(shape[axis]);
+  return result;
+}
+
+Port reshaped(Pass& pass, Port x, const Shape& shape) {
+  if (keeps_order(pass.layer(x))) x = pass.layer(x).inputs.front();
+  PortType type = pass.type(x);
+  if (type.shape == shape) return x;
+  type.shape = shape;
+  Ints sizes(shape.size());
+  std::ranges::transform(shape, sizes.begin(), &Size::value);
+  return pass.add({"Reshape", 1, {x, pass.constant(sizes)}, {{"special_zero", false}}, {type}, pass.layer(x).name});
+}
+
+bool moves_elements(const Shape& shape, Ints order) {
+  std::erase_if(order, [&](int64_t axis) { return shape[axis] == 1; });
+  return !std::ranges::is_sorted(order);
+}
+
+Port transposed(Pass& pass, Port x, const Ints& order) {
+  PortType type = pass.type(x);
+  if (!moves_elements(type.shape, order)) return reshaped(pass, x, permuted(type.shape, order));
+  type.shape = permuted(type.shape, order);
+  return pass.add({"Transpose", 1, {x, pass.constant(order)}, {}, {type}, pass.layer(x).name});
+}
+
+Shape with_rank(Shape shape, size_t rank) {
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+bool is_elementwise(const Layer& layer) {
+  constexpr auto kUnary =
+      std::to_array<std::string_view>({"Abs", "Clamp", "Convert", "Elu", "Erf", "Exp", "Gelu", "HSigmoid", "HSwish",
+                                       "Log", "LogicalNot", "Mish", "ReLU", "Sigmoid", "Sqrt", "Swish", "Tanh"});
+  return attribute(layer, "auto_broadcast") == "numpy" || std::ranges::find(kUnary, layer.type) != kUnary.end();
+}
+
+std::optional<Port> through_elementwise(Pass& pass, Layer layer) {
+  const Shape shape = layer.outputs.front().shape;
+  const auto leads = [&](Port input) { return stored(pass, input) && pass.type(input).shape == shape; };
+  if (std::ranges::none_of(layer.inputs, leads)) return std::nullopt;
+  const Ints order = rotation(shape.size(), false);
+  // With three dimensions, such a transpose is as likely to be the model's own, so it must not cause another.
+  const auto is_free = [&](Port input) {
+    return stored(pass, input) || !moves_elements(with_rank(pass.type(input).shape, shape.size()), order);
+  };
+  const auto is_fixed = [&](Port input) { return is_static(pass.type(input).shape); };
+  if (!std::ranges::all_of(layer.inputs, is_fixed)) return std::nullopt;
+  if (shape.size() == 3 && !std::ranges::all_of(layer.inputs, is_free)) return std::nullopt;
+
+  for (Port& input : layer.inputs) {
+    const Shape own = pass.type(input).shape;
+    if (own.empty()) continue;
+    input = transposed(pass, own.size() == shape.size() ? input : reshaped(pass, input, with_rank(own, shape.size())),
+                       order);
+  }
+  layer.outputs.front().shape = permuted(shape, order);
+  return transposed(pass, pass.add(std::move(layer)), rotation(shape.size(), true));
+}
+
+std::optional<Port> through_reduction(Pass& pass, Layer layer) {
+  const std::optional<Port> source = stored(pass, layer.inputs.front());
+  const std::span<const int64_t> given = pass.integers(layer.inputs[1]);
+  const Shape result = layer.outputs.front().shape;
+  if (!source || given.empty() || result.empty()) return std::nullopt;
+  Shape shape = pass.type(*source).shape;
+  const Ints back = rotation(shape.size(), true);
+  Ints axes;
+  for (const int64_t axis : given) shape[axes.emplace_back(back.at(axis))] = 1;
+  std::ranges::sort(axes);
+  layer.inputs = {*source, pass.constant(axes)};
+  layer.outputs.front().shape = shape;
+  set_attribute(layer, {"keep_dims", true});
+  const Port reduced = transposed(pass, pass.add(std::move(layer)), back);
+  return pass.type(reduced).shape == result ? reduced : reshaped(pass, reduced, result);
+}
+
+}  // namespace
+
+std::optional<Port> keep_batch_last(Pass& pass, const Layer& layer) {
+  if (is_elementwise(layer)) return through_elementwise(pass, layer);
+  if (layer.type.starts_with("Reduce")) return through_reduction(pass, layer);
+  if (layer.type != "Transpose") return std::nullopt;
+  const Ints inverse = rotation(std::max<size_t>(layer.outputs.front().shape.size(), 1), false);
+  return std::ranges::equal(pass.integers(layer.inputs[1]), inverse) ? stored(pass, layer.inputs.front())
+                                                                     : std::nullopt;
+}
+
+}  // namespace ovb::rewrite
