@@ -16,7 +16,8 @@ internal sealed partial class CoreJson : JsonSerializerContext
     public static T Parse<T>(string json) => (T)JsonSerializer.Deserialize(json, typeof(T), Default)!;
 }
 
-internal sealed record ModelDescription(ModelDescription.Port[] Inputs, ModelDescription.Port[] Outputs)
+internal sealed record ModelDescription(
+    ModelDescription.Port[] Inputs, ModelDescription.Port[] Outputs, Dictionary<string, string> Metadata)
 {
     internal sealed record Port(string Name, long Dtype, long[]? Sizes);
 }

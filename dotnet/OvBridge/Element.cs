@@ -13,7 +13,7 @@ internal sealed unsafe record Element(
         Row<float>(OvbDtype.Float32), Row<double>(OvbDtype.Float64), Row<Half>(OvbDtype.Float16),
         Row<long>(OvbDtype.Int64), Row<int>(OvbDtype.Int32), Row<short>(OvbDtype.Int16), Row<sbyte>(OvbDtype.Int8),
         Row<ulong>(OvbDtype.Uint64), Row<uint>(OvbDtype.Uint32), Row<ushort>(OvbDtype.Uint16),
-        Row<byte>(OvbDtype.Uint8), Row<bool>(OvbDtype.Bool),
+        Row<byte>(OvbDtype.Uint8), Row<bool>(OvbDtype.Bool), Row<BFloat16>(OvbDtype.Bfloat16),
     ];
 
     /// <summary>Pins a tensor, and gives the address of its first element.</summary>
@@ -37,10 +37,7 @@ internal sealed unsafe record Element(
             ? Of(type.GenericTypeArguments[0])
             : throw new OvBridgeException($"Expected a Tensor<T>, but found {tensor.GetType().Name}.");
 
-    public static Element Of(OvbDtype dtype, string port) =>
-        Array.Find(All, element => element.Dtype == dtype)
-        ?? throw new OvBridgeException(
-            $"Expected `{port}` to have a type that .NET has, but found {dtype}. Export it as float32.");
+    public static Element Of(OvbDtype dtype) => All.First(element => element.Dtype == dtype);
 
     private static Element Row<T>(OvbDtype dtype) where T : unmanaged =>
         new(dtype, typeof(T), sizeof(T), lengths => Tensor.CreateFromShapeUninitialized<T>(lengths), PinTensor<T>);

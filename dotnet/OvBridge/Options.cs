@@ -76,6 +76,16 @@ public sealed record Options
     /// <summary>OpenVINO's own properties, which override those that OvBridge sets.</summary>
     public IReadOnlyDictionary<string, string>? Config { get; init; }
 
+    /// <summary>If true, an export replaces files that exist.</summary>
+    public bool? Overwrite { get; init; }
+
+    /// <summary>If true, an export stores weights as float16, in half the space, and still computes as before.</summary>
+    [JsonPropertyName("f16_weights")]
+    public bool? F16Weights { get; init; }
+
+    /// <summary>Text for an export to store, such as labels. <see cref="OvModel.Metadata"/> reads it back.</summary>
+    public IReadOnlyDictionary<string, string>? Metadata { get; init; }
+
     [JsonInclude, JsonPropertyName("dynamic")]
     internal Dictionary<int, Dictionary<int, long[]>>? DynamicRanges => Dynamic?
         .GroupBy(size => size.Argument)

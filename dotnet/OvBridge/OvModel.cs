@@ -17,6 +17,7 @@ public sealed unsafe class OvModel : IDisposable
         ModelDescription description = CoreJson.Parse<ModelDescription>(json);
         _inputs = Array.ConvertAll(description.Inputs, port => new OvPort(port));
         _outputs = Array.ConvertAll(description.Outputs, port => new OvPort(port));
+        Metadata = description.Metadata.AsReadOnly();
     }
 
     /// <summary>The model's inputs, in order.</summary>
@@ -25,10 +26,13 @@ public sealed unsafe class OvModel : IDisposable
     /// <summary>The model's outputs, in order.</summary>
     public IReadOnlyList<OvPort> Outputs => _outputs.AsReadOnly();
 
-    /// <summary>Reads a model that was saved as OpenVINO IR, and compiles it.</summary>
-    /// <param name="path">The .xml file. The weights are in the .bin file beside it.</param>
+    /// <summary>The text that was exported with the model, by name.</summary>
+    public IReadOnlyDictionary<string, string> Metadata { get; }
+
+    /// <summary>Reads a model file, and makes it ready to run.</summary>
+    /// <param name="path">A .xml file with its .bin beside it, a .blob or a .onnx file.</param>
     /// <param name="options">Of these, the device, the precision, the threads and the config apply.</param>
-    /// <exception cref="OvBridgeException">A file is missing or is not valid IR, or the device is missing.</exception>
+    /// <exception cref="OvBridgeException">A file is missing or damaged, or the device is missing.</exception>
     public static OvModel Load(string path, Options? options = null)
     {
         Native.ovb_model_load(Path.GetFullPath(path), Options.ToJson(options), out ModelHandle handle).ThrowIfSet();
@@ -68,16 +72,13 @@ public sealed unsafe class OvModel : IDisposable
     /// <exception cref="OvBridgeException">An input is missing, or has the wrong type, shape or values.</exception>
     public OvOutputs Run(params ReadOnlySpan<IReadOnlyTensor> inputs)
     {
-        if (inputs.Length != _inputs.Length)
+        if (!Array.TrueForAll(_outputs, port => port.IsStatic))
         {
-            throw WrongInputs($"{inputs.Length}");
+            return new OvOutputs(_outputs, RunSized(inputs));
         }
-        using PinnedTensors pinned = new(inputs, _inputs);
-        fixed (OvbTensor* sources = pinned.Described)
-        {
-            bool isStatic = Array.TrueForAll(_outputs, port => port.IsStatic);
-            return new OvOutputs(_outputs, isStatic ? RunStatic(sources) : RunSized(sources));
-        }
+        ITensor[] results = Array.ConvertAll(_outputs, port => port.Allocate());
+        RunInto(results, inputs);
+        return new OvOutputs(_outputs, results);
     }
 
     /// <summary>Runs the model on a <see cref="Tensor{T}"/> for each input, by name.</summary>
@@ -85,28 +86,32 @@ public sealed unsafe class OvModel : IDisposable
     public OvOutputs Run(IReadOnlyDictionary<string, IReadOnlyTensor> inputs) =>
         inputs.Count == _inputs.Length && _inputs.All(port => inputs.ContainsKey(port.Name))
             ? Run(Array.ConvertAll(_inputs, port => inputs[port.Name]))
-            : throw WrongInputs($"({string.Join(", ", inputs.Keys)})");
+            : throw Wrong("inputs", _inputs, $"({string.Join(", ", inputs.Keys)})");
+
+    /// <summary>Runs the model into the caller's tensors, which are row-major and have the results' shapes.</summary>
+    /// <exception cref="OvBridgeException">A tensor is missing, or has the wrong type, shape or values.</exception>
+    public void RunInto(ReadOnlySpan<ITensor> outputs, params ReadOnlySpan<IReadOnlyTensor> inputs)
+    {
+        using PinnedTensors pinnedInputs = new(inputs, _inputs, "inputs");
+        using PinnedTensors pinnedOutputs = new([.. outputs], _outputs, "outputs");
+        fixed (OvbTensor* sources = pinnedInputs.Described)
+        fixed (OvbTensor* targets = pinnedOutputs.Described)
+        {
+            Native.ovb_model_run(_handle, sources, inputs.Length, targets, outputs.Length).ThrowIfSet();
+        }
+    }
 
     /// <summary>Frees the compiled model, once any runs in progress have ended.</summary>
     public void Dispose() => _handle.Dispose();
 
-    private OvBridgeException WrongInputs(string found) =>
-        new($"Expected the inputs ({string.Join(", ", _inputs.Select(port => port.Name))}), but found {found}.");
+    private static OvBridgeException Wrong(string kind, OvPort[] ports, string found) =>
+        new($"Expected the {kind} ({string.Join(", ", ports.Select(port => port.Name))}), but found {found}.");
 
-    private ITensor[] RunStatic(OvbTensor* sources)
+    private ITensor[] RunSized(ReadOnlySpan<IReadOnlyTensor> inputs)
     {
-        ITensor[] results = Array.ConvertAll(_outputs, port => port.Allocate());
-        using PinnedTensors pinned = new(results, _outputs);
-        fixed (OvbTensor* targets = pinned.Described)
-        {
-            Native.ovb_model_run(_handle, sources, _inputs.Length, targets, results.Length).ThrowIfSet();
-        }
-        return results;
-    }
-
-    private ITensor[] RunSized(OvbTensor* sources)
-    {
+        using PinnedTensors pinned = new(inputs, _inputs, "inputs");
         var results = new ITensor[_outputs.Length];
+        fixed (OvbTensor* sources = pinned.Described)
         fixed (OvbTensor* outputs = new OvbTensor[results.Length])
         {
             Native.ovb_model_run_sized(
@@ -130,8 +135,12 @@ public sealed unsafe class OvModel : IDisposable
     {
         private readonly MemoryHandle[] _pins;
 
-        public PinnedTensors(ReadOnlySpan<IReadOnlyTensor> tensors, OvPort[] ports)
+        public PinnedTensors(ReadOnlySpan<IReadOnlyTensor> tensors, OvPort[] ports, string kind)
         {
+            if (tensors.Length != ports.Length)
+            {
+                throw Wrong(kind, ports, $"{tensors.Length}");
+            }
             _pins = new MemoryHandle[tensors.Length];
             Described = new OvbTensor[tensors.Length];
             for (int i = 0; i < tensors.Length; i++)

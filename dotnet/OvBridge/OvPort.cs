@@ -8,7 +8,7 @@ public sealed class OvPort
     private readonly long[]? _sizes;
 
     internal OvPort(ModelDescription.Port port) =>
-        (Name, Element, _sizes) = (port.Name, Element.Of((OvbDtype)port.Dtype, port.Name), port.Sizes);
+        (Name, Element, _sizes) = (port.Name, Element.Of((OvbDtype)port.Dtype), port.Sizes);
 
     /// <summary>Its name in the model file.</summary>
     public string Name { get; }

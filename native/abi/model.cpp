@@ -43,9 +43,19 @@ ovb_error* ovb_model_json(const ovb_model* model, char** json) {
   return guarded([&] {
     not_null(json, "json") = nullptr;
     const ovb::runtime::LoadedModel& loaded = not_null(model, "model").model;
-    const nlohmann::json description = {{"inputs", to_json(loaded.inputs())}, {"outputs", to_json(loaded.outputs())}};
+    const nlohmann::json description = {
+        {"inputs", to_json(loaded.inputs())}, {"outputs", to_json(loaded.outputs())}, {"metadata", loaded.metadata()}};
     *json = ovb::abi::new_text(description.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   });
+}
+
+const char* ovb_model_metadata(const ovb_model* model, const char* name) {
+  const char* found = nullptr;
+  ovb_error_free(guarded([&] {
+    const auto& all = not_null(model, "model").model.metadata();
+    if (const auto entry = all.find(std::string(utf8(name, "name"))); entry != all.end()) found = entry->second.c_str();
+  }));
+  return found;
 }
 
 ovb_error* ovb_model_run(const ovb_model* model, const ovb_tensor* inputs, int64_t input_count,

@@ -171,6 +171,15 @@ void read_config(const Json& value, Options& options) {
   }
 }
 
+void read_metadata(const Json& value, Options& options) {
+  options.metadata.clear();
+  const Json entries = object(value);
+  for (const auto& [name, entry] : entries.items()) {
+    expect(entry.is_string());
+    options.metadata[name] = entry.get<std::string>();
+  }
+}
+
 struct Option {
   const char* name;
   const char* expected;
@@ -196,6 +205,10 @@ constexpr std::array kOptions = {
     Option{"enabled", "true or false",
            [](const Json& value, Options& options) { options.enabled = Switch::fixed(flag(value)); }},
     Option{"config", R"(OpenVINO properties and their values, such as {"NUM_STREAMS": "2"})", read_config},
+    Option{"overwrite", "true or false", [](const Json& value, Options& options) { options.overwrite = flag(value); }},
+    Option{"f16_weights", "true or false",
+           [](const Json& value, Options& options) { options.f16_weights = flag(value); }},
+    Option{"metadata", R"(names and their text, such as {"labels": "cat\ndog"})", read_metadata},
 };
 
 const Option& find_option(const std::string& name) {

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/distance.h"
 #include "base/error.h"
 #include "base/tensor.h"
 #include "base/vectorised.h"
@@ -118,6 +119,27 @@ bool equal_values(const Tensor& a, const Tensor& b) {
   };
   return a.dtype == b.dtype && is_integer(dtype(a)) ? row_major_bytes(a) == row_major_bytes(b)
                                                     : numbers(a) == numbers(b);
+}
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  if (actual.dtype != expected.dtype || !std::ranges::equal(sizes(actual), sizes(expected))) return kInfinity;
+  const Bytes ours = row_major_bytes(actual);
+  const Bytes theirs = row_major_bytes(expected);
+  return with_numbers(dtype(expected), [&](const auto& number, size_t width) {
+    double error = 0;
+    double norm = 0;
+    for (size_t i = 0; i < theirs.size() / width; ++i) {
+      const double a = number(ours, i);
+      const double b = number(theirs, i);
+      if (std::isfinite(a) && std::isfinite(b)) {
+        error += (a - b) * (a - b);
+        norm += b * b;
+      } else if (a != b && !(std::isnan(a) && std::isnan(b))) {
+        return kInfinity;
+      }
+    }
+    return error == 0 ? 0 : std::sqrt(error / norm);
+  });
 }
 
 std::optional<std::string> difference(const Tensor& actual, const Tensor& expected) {

@@ -203,11 +203,16 @@ OVB_API ovb_error* ovb_update_weights(const ovb_update* updates, int64_t count, 
 typedef struct ovb_model ovb_model;     /* Safe to share between threads. */
 typedef struct ovb_results ovb_results; /* The outputs of one run, owned by the core. */
 
+/* Loads a .xml, .onnx or .blob file. `options_json` is an object such as {"device": "GPU"}, or empty for none. */
 OVB_API ovb_error* ovb_model_load(const char* path, const char* options_json, ovb_model** out);
 OVB_API void ovb_model_free(ovb_model* model);
 
-/* {"inputs": [...], "outputs": [...]}, each {"name", "dtype", "sizes"}. A size that varies is -1. */
+/* {"inputs": [...], "outputs": [...], "metadata": {name: text}}. An input or an output is {"name", "dtype", "sizes"}.
+ * A size that varies is -1. */
 OVB_API ovb_error* ovb_model_json(const ovb_model* model, char** json);
+
+/* The text that was exported under this name, or NULL if there is none. It lives as long as the model. */
+OVB_API const char* ovb_model_metadata(const ovb_model* model, const char* name);
 
 /* Runs into outputs that the caller has allocated, in row-major order. */
 OVB_API ovb_error* ovb_model_run(const ovb_model* model, const ovb_tensor* inputs, int64_t input_count,

@@ -6,6 +6,7 @@
 #include "lower/complex.h"
 #include "lower/ops/movement.h"
 #include "lower/table.h"
+#include "lower/ties.h"
 #include "trace/view_steps.h"
 
 namespace ovb::plan {
@@ -64,7 +65,7 @@ class Regions::Lowering {
     const std::vector<size_t> floating = schedule_->floating_for(read);
     nodes.insert(nodes.begin(), floating.begin(), floating.end());
     for (const size_t node : nodes) add_node(node, declined);
-    if (declined.empty()) finish();
+    if (declined.empty() || for_file_) finish();  // An export lists the host's reads too.
     return std::move(region_);
   }
 
@@ -178,10 +179,9 @@ class Regions::Lowering {
           !is_float(read.dtype()) && is_static(read.shape()) && seen.low == seen.high && read.range() == seen;
       if (!proved) add_probe(read, {check->expected, check->place, std::nullopt});
     }
-    if (!for_file_) {
-      for (const auto& [condition, cause, node] : builder_.requirements()) {
-        add_probe(condition, {true_byte(), graph_->fallback(graph_->nodes[node], cause, ""), node});
-      }
+    for (const auto& [condition, cause, node] : builder_.requirements()) {
+      if (for_file_ && cause == lower::kTies) continue;
+      add_probe(condition, {true_byte(), graph_->fallback(graph_->nodes[node], cause, ""), node});
     }
     for (const auto& [condition, node] : builder_.guards()) {
       owner_->guards_.push_back({condition, graph_->fallback(graph_->nodes.at(node), "", "")});

@@ -34,7 +34,7 @@ std::string version_of(const Library& library) {
   } version;
   auto* const get =
       reinterpret_cast<ov::Status (*)(Version*)>(platform::find_symbol(library.handle, "ov_get_openvino_version"));
-  return get != nullptr && get(&version) == 0 ? text("version ", version.build) : "some other library";
+  return get != nullptr && get(&version) == 0 ? version.build : "some other library";
 }
 
 template <class Function>
@@ -48,6 +48,7 @@ void resolve(const Library& library, const char* name, Function*& function) {
 Api load() {
   const Library library = load_openvino();
   Api loaded;
+  loaded.version = version_of(library);
 #define OVB_RESOLVE(name, type) resolve(library, "ov_" #name, loaded.name);
   OVB_OPENVINO_FUNCTIONS(OVB_RESOLVE)
 #undef OVB_RESOLVE

@@ -58,6 +58,8 @@ struct Devices {
   ROW(core_get_available_devices, ov::Status(const ov::Core*, ov::Devices*))                                        \
   ROW(available_devices_free, void(ov::Devices*))                                                                   \
   ROW(core_get_property, ov::Status(const ov::Core*, const char*, const char*, char**))                             \
+  ROW(core_set_properties, ov::Status(const ov::Core*, const char*, size_t, const ov::Property*))                   \
+  ROW(core_import_model, ov::Status(const ov::Core*, const char*, size_t, const char*, ov::CompiledModel**))        \
   ROW(core_read_model_from_memory_buffer,                                                                           \
       ov::Status(const ov::Core*, const char*, size_t, const ov::Tensor*, ov::Model**))                             \
   ROW(core_compile_model_props,                                                                                     \
@@ -73,6 +75,7 @@ struct Devices {
   ROW(port_get_partial_shape, ov::Status(const ov::Port*, ov::PartialShape*))                                       \
   ROW(partial_shape_free, void(ov::PartialShape*))                                                                  \
   ROW(compiled_model_create_infer_request, ov::Status(const ov::CompiledModel*, ov::Request**))                     \
+  ROW(compiled_model_export_model, ov::Status(const ov::CompiledModel*, const char*))                               \
   ROW(compiled_model_free, void(ov::CompiledModel*))                                                                \
   ROW(infer_request_set_input_tensor_by_index, ov::Status(ov::Request*, size_t, const ov::Tensor*))                 \
   ROW(infer_request_set_output_tensor_by_index, ov::Status(ov::Request*, size_t, const ov::Tensor*))                \
@@ -90,6 +93,7 @@ struct Api {
   OVB_OPENVINO_FUNCTIONS(OVB_DECLARE)
 #undef OVB_DECLARE
   ov::Core* core = nullptr;  // Lives as long as the process.
+  std::string version;       // "2026.4.0-22333-99c81491cc3"
 };
 
 // Loads OpenVINO on first use. Throws Error(OVB_CODE_ENVIRONMENT) if it cannot.

@@ -64,9 +64,9 @@ void require_device(const std::string& device) {
 
 std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic) {
   std::map<std::string, std::string> cpu = {
-      {"INFERENCE_PRECISION_HINT", "f32"},  // Where the CPU has bf16, that is the default.
-      {"DYNAMIC_QUANTIZATION_GROUP_SIZE", "0"},         // Else integer weights get the activations quantized too.
-      {"ENABLE_CPU_PINNING", "NO"},                     // Pinning changes the affinity of the caller's thread.
+      {"INFERENCE_PRECISION_HINT", "f32"},       // Where the CPU has bf16, that is the default.
+      {"DYNAMIC_QUANTIZATION_GROUP_SIZE", "0"},  // Else integer weights get the activations quantized too.
+      {"ENABLE_CPU_PINNING", "NO"},              // Pinning changes the affinity of the caller's thread.
   };
   if (options.threads > 0 || work < kWorkForThreads)
     cpu["INFERENCE_NUM_THREADS"] = std::to_string(std::max<int64_t>(options.threads, 1));

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "runtime/model_file.h"
 
 namespace ovb::runtime {
 namespace {
@@ -78,15 +79,17 @@ bool contains(const Tensor& tensor, const void* address) {
   return !before(address, first) && before(address, first + byte_size(tensor));
 }
 
+bool overlap(const Tensor& a, const Tensor& b) {
+  return byte_size(a) > 0 && byte_size(b) > 0 && (contains(a, b.data) || contains(b, a.data));
+}
+
 // The inputs as OpenVINO can read them: row-major, and apart from the outputs. Copies only those that are not.
 class Readable {
  public:
   Readable(std::span<const Tensor> inputs, std::span<const Tensor> outputs) : inputs_(inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = inputs[i];
-      const auto overlaps = [&](const Tensor& output) {
-        return contains(input, output.data) || contains(output, input.data);
-      };
+      const auto overlaps = [&](const Tensor& output) { return overlap(input, output); };
       if (is_row_major(input) && std::ranges::none_of(outputs, overlaps)) continue;
       if (replaced_.empty()) replaced_.assign(inputs.begin(), inputs.end());
       replaced_[i] = row_major(dtype(input), sizes(input), copies_.emplace_back(copy_of(input)).data());
@@ -104,14 +107,15 @@ class Readable {
 }  // namespace
 
 LoadedModel::LoadedModel(const std::filesystem::path& path, const Options& options) {
-  const write::Ir ir = write::load(path);
-  try {
-    model_ = std::make_unique<const Model>(ir, options);
-  } catch (const Error& error) {
-    throw Error(error.code(), text("Cannot load ", path.string(), ". ", error.what()));
+  std::tie(model_, notes_) = open_model(path, options);
+  outputs_ = model_->outputs();
+  for (size_t i = 0; i < notes_.checks.size(); ++i, outputs_.pop_back()) {
+    if (outputs_.empty() || outputs_.back().dtype != DType::boolean || outputs_.back().sizes != Ints())
+      throw Error(OVB_CODE_FILE, text("Expected the checks that ", path.string(), " lists, but found other outputs. ",
+                                      "Export the model again."));
   }
-  for (const Endpoint& input : inputs()) limits_.push_back(limits_of(input, ir.limits));
-  has_static_outputs_ = std::ranges::all_of(outputs(), &Endpoint::is_static);
+  for (const Endpoint& input : inputs()) limits_.push_back(limits_of(input, notes_.limits));
+  has_static_outputs_ = std::ranges::all_of(outputs_, &Endpoint::is_static);
 }
 
 void LoadedModel::check_output_count(int64_t count) const { check_count(outputs(), "output", count); }
@@ -147,37 +151,60 @@ void LoadedModel::check_varying_sizes(std::span<const Tensor> inputs) const {
   }
 }
 
+void LoadedModel::check_answers(std::span<const Tensor> all_outputs) const {
+  for (size_t i = 0; i < notes_.checks.size(); ++i)
+    if (*static_cast<const uint8_t*>(all_outputs[outputs_.size() + i].data) == 0)
+      refuse("Expected inputs for which the model gives PyTorch's result, but found that ", notes_.checks[i], ".");
+}
+
+void LoadedModel::run_static(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+  if (notes_.checks.empty()) return model_->run(inputs, outputs);
+  std::vector<uint8_t> answers(notes_.checks.size());
+  std::vector<Tensor> all(outputs.begin(), outputs.end());
+  for (uint8_t& answer : answers) all.push_back(row_major(DType::boolean, {}, &answer));
+  model_->run(inputs, all);
+  check_answers(all);
+}
+
 void LoadedModel::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
   check_output_count(std::ssize(outputs));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const Endpoint& endpoint = model_->outputs()[i];
-    check_type(endpoint, "output", outputs[i]);
+    check_type(outputs_[i], "output", outputs[i]);
     if (!is_row_major(outputs[i]))
-      refuse("Expected the output `", endpoint.name, "` in row-major order, but found other strides.");
+      refuse("Expected the output `", outputs_[i].name, "` in row-major order, but found other strides.");
+    for (size_t j = 0; j < i; ++j)
+      if (overlap(outputs[i], outputs[j]))
+        refuse("Expected the outputs `", outputs_[j].name, "` and `", outputs_[i].name,
+               "` to lie apart, but found that they share memory.");
   }
-  if (has_static_outputs_) {
-    check_inputs(inputs);
-    model_->run(Readable(inputs, outputs).tensors(), outputs);
-    return;
-  }
-  const std::vector<Result> results = run(inputs);
-  for (size_t i = 0; i < outputs.size(); ++i)
-    if (!std::ranges::equal(sizes(results[i].tensor), sizes(outputs[i])))
-      refuse("Expected the output `", model_->outputs()[i].name, "` to be ", describe(results[i].tensor),
-             ", but found ", describe(outputs[i]), ".");
-  for (size_t i = 0; i < outputs.size(); ++i)
-    std::copy_n(results[i].memory.data(), byte_size(outputs[i]), static_cast<std::byte*>(outputs[i].data));
+  check_inputs(inputs);
+  const Readable readable(inputs, outputs);
+  if (has_static_outputs_) return run_static(readable.tensors(), outputs);
+  model_->run_and_read(readable.tensors(), [&](std::span<const Tensor> found) {
+    check_answers(found);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      if (!std::ranges::equal(sizes(found[i]), sizes(outputs[i])))
+        refuse("Expected the output `", outputs_[i].name, "` to be ", describe(found[i]), ", but found ",
+               describe(outputs[i]), ".");
+    for (size_t i = 0; i < outputs.size(); ++i) copy_values(found[i], outputs[i]);
+  });
 }
 
 std::vector<Result> LoadedModel::run(std::span<const Tensor> inputs) const {
   check_inputs(inputs);
   const Readable readable(inputs, {});
-  if (!has_static_outputs_) return model_->run(readable.tensors());
   std::vector<Result> results;
-  std::vector<Tensor> tensors;
-  for (const Endpoint& output : outputs())
-    tensors.push_back(results.emplace_back(row_major(output.dtype, output.sizes.value_or(Ints()), nullptr)).tensor);
-  model_->run(readable.tensors(), tensors);
+  if (has_static_outputs_) {
+    std::vector<Tensor> tensors;
+    for (const Endpoint& output : outputs_)
+      tensors.push_back(results.emplace_back(row_major(output.dtype, output.sizes.value_or(Ints()), nullptr)).tensor);
+    run_static(readable.tensors(), tensors);
+    return results;
+  }
+  model_->run_and_read(readable.tensors(), [&](std::span<const Tensor> found) {
+    check_answers(found);
+    for (const Tensor& output : found.first(outputs_.size())) copy_values(output, results.emplace_back(output).tensor);
+  });
   return results;
 }
 

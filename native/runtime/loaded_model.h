@@ -14,7 +14,8 @@ class LoadedModel {
   LoadedModel(const std::filesystem::path& path, const Options& options);
 
   const std::vector<Endpoint>& inputs() const { return model_->inputs(); }
-  const std::vector<Endpoint>& outputs() const { return model_->outputs(); }
+  const std::vector<Endpoint>& outputs() const { return outputs_; }
+  const std::map<std::string, std::string>& metadata() const { return notes_.metadata; }
 
   // Inputs may have any strides. Outputs are row-major.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
@@ -25,8 +26,12 @@ class LoadedModel {
  private:
   void check_inputs(std::span<const Tensor> inputs) const;
   void check_varying_sizes(std::span<const Tensor> inputs) const;
+  void run_static(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  void check_answers(std::span<const Tensor> all_outputs) const;
 
-  std::unique_ptr<const Model> model_;
+  std::shared_ptr<const Model> model_;
+  write::Notes notes_;
+  std::vector<Endpoint> outputs_;           // Without the checks.
   std::vector<write::InputLimits> limits_;  // One for each input.
   bool has_static_outputs_ = true;
 };

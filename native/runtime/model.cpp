@@ -63,11 +63,32 @@ void check_count(size_t expected, size_t found) {
     throw Error(OVB_CODE_INTERNAL, text("Expected ", expected, " tensors, but found ", found, "."));
 }
 
-Handle<ov::CompiledModel> compile_for(const std::string& device, const ov::Model& model,
-                                      const std::map<std::string, std::string>& settings) {
+std::vector<ov::Property> listed(const Properties& settings) {
   std::vector<ov::Property> properties;
   properties.reserve(settings.size());
   for (const auto& [key, value] : settings) properties.push_back({key.c_str(), value.c_str()});
+  return properties;
+}
+
+Activity::Needs needs_of(const std::string& device) {
+  return device == "CPU" ? Activity::Needs::calling_thread : Activity::Needs::threads;
+}
+
+// An import takes no properties, and forgets those of the compile step: on a CPU with bf16, f32 would become that.
+// It does follow its core's, so each set of properties has a core, which lives as long as the process.
+ov::Core* core_with(const std::string& device, const Properties& settings) {
+  static std::mutex mutex;
+  static auto* const cores = new std::map<std::pair<std::string, Properties>, ov::Core*>;
+  const std::scoped_lock lock(mutex);
+  ov::Core*& core = (*cores)[{device, settings}];
+  if (core == nullptr) check(api().core_create(&core), "start");
+  const std::vector<ov::Property> properties = listed(settings);
+  check(api().core_set_properties(core, device.c_str(), properties.size(), properties.data()), "set up " + device);
+  return core;
+}
+
+Handle<ov::CompiledModel> compile_for(const std::string& device, const ov::Model& model, const Properties& settings) {
+  const std::vector<ov::Property> properties = listed(settings);
   return create<ov::CompiledModel>("compile the model for " + device, api().core_compile_model_props, api().core,
                                    &model, device.c_str(), properties.size(), properties.data());
 }
@@ -107,8 +128,7 @@ std::shared_ptr<const Model> Model::compile(const Network& network, const Option
 }
 
 Model::Model(const write::Ir& ir, const Options& options)
-    : weights_(ir.weights),
-      needs_(options.device == "CPU" ? Activity::Needs::calling_thread : Activity::Needs::threads) {
+    : weights_(ir.weights), device_(options.device), needs_(needs_of(device_)) {
   const Activity activity(Activity::Needs::threads);
   require_device(options.device);
   const Handle<ov::Model> model = read(ir);
@@ -117,16 +137,37 @@ Model::Model(const write::Ir& ir, const Options& options)
 
   const bool dynamic =
       !std::ranges::all_of(inputs_, &Endpoint::is_static) || !std::ranges::all_of(outputs_, &Endpoint::is_static);
-  std::map<std::string, std::string> settings = compile_properties(options, ir.work, dynamic);
+  properties_ = compile_properties(options, ir.work, dynamic);
   try {
-    compiled_ = compile_for(options.device, *model, settings);
+    compiled_ = compile_for(options.device, *model, properties_);
   } catch (const Error& error) {
     // The CPU plugin fuses elementwise chains into snippets, and gives up when one needs more registers than there are.
     if (std::string_view(error.what()).find("snippet") == std::string_view::npos) throw;
-    settings["SNIPPETS_MODE"] = "DISABLE";
-    compiled_ = compile_for(options.device, *model, settings);
+    properties_["SNIPPETS_MODE"] = "DISABLE";
+    compiled_ = compile_for(options.device, *model, properties_);
   }
   wait_for_activity_at_exit();
+}
+
+Model::Model(Bytes file, size_t offset, std::string device, Properties properties, std::vector<Endpoint> inputs,
+             std::vector<Endpoint> outputs)
+    : weights_(std::move(file)),
+      device_(std::move(device)),
+      properties_(std::move(properties)),
+      inputs_(std::move(inputs)),
+      outputs_(std::move(outputs)),
+      needs_(needs_of(device_)) {
+  const Activity activity(Activity::Needs::threads);
+  const std::string_view exported = write::text_of(weights_).substr(offset);
+  compiled_ =
+      create<ov::CompiledModel>("import the model for " + device_, api().core_import_model,
+                                core_with(device_, properties_), exported.data(), exported.size(), device_.c_str());
+  wait_for_activity_at_exit();
+}
+
+void Model::export_to(const std::filesystem::path& path) const {
+  const Activity activity(Activity::Needs::threads);
+  check(api().compiled_model_export_model(compiled_.get(), path.string().c_str()), "export the model for " + device_);
 }
 
 void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
@@ -139,13 +180,22 @@ void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs)
 }
 
 std::vector<Result> Model::run(std::span<const Tensor> inputs) const {
+  std::vector<Result> results;
+  run_and_read(inputs, [&](std::span<const Tensor> outputs) {
+    for (const Tensor& output : outputs) copy_values(output, results.emplace_back(output).tensor);
+  });
+  return results;
+}
+
+void Model::run_and_read(std::span<const Tensor> inputs,
+                         const std::function<void(std::span<const Tensor>)>& read) const {
   check_count(inputs_.size(), inputs.size());
   Lease request(*this);
   request->infer(inputs);
-  std::vector<Result> results;
-  results.reserve(outputs_.size());
-  for (size_t i = 0; i < outputs_.size(); ++i) results.push_back(request->take_output(i, outputs_[i].dtype));
-  return results;
+  std::vector<Tensor> outputs;
+  outputs.reserve(outputs_.size());
+  for (size_t i = 0; i < outputs_.size(); ++i) outputs.push_back(request->lend_output(i, outputs_[i].dtype));
+  read(outputs);
 }
 
 }  // namespace ovb::runtime

@@ -1,6 +1,7 @@
 // A model that OpenVINO has compiled.
 #pragma once
 
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -18,6 +19,8 @@
 
 namespace ovb::runtime {
 
+using Properties = std::map<std::string, std::string>;
+
 // An input or an output, as OpenVINO sees it.
 struct Endpoint {
   std::string name;
@@ -32,7 +35,13 @@ class Model {
   // Copies what it needs from the network. Throws Error(OVB_CODE_OPENVINO) if OpenVINO refuses it.
   static std::shared_ptr<const Model> compile(const Network& network, const Options& options);
   Model(const write::Ir& ir, const Options& options);
+  // Imports what export_to() wrote, which fills `file` from `offset` on and is known to be whole. See runtime/blob.h.
+  Model(Bytes file, size_t offset, std::string device, Properties properties, std::vector<Endpoint> inputs,
+        std::vector<Endpoint> outputs);
+  void export_to(const std::filesystem::path& path) const;
 
+  const std::string& device() const { return device_; }
+  const Properties& properties() const { return properties_; }
   const std::vector<Endpoint>& inputs() const { return inputs_; }
   const std::vector<Endpoint>& outputs() const { return outputs_; }
 
@@ -42,11 +51,15 @@ class Model {
 
   // The same for a caller that cannot know the outputs' sizes. A model serves one of the two forms, never both.
   std::vector<Result> run(std::span<const Tensor> inputs) const;
+  // Likewise, but lends OpenVINO's own outputs to `read`.
+  void run_and_read(std::span<const Tensor> inputs, const std::function<void(std::span<const Tensor>)>& read) const;
 
  private:
   class Lease;
 
   Bytes weights_;  // OpenVINO reads them for as long as the model lives.
+  std::string device_;
+  Properties properties_;
   std::vector<Endpoint> inputs_;
   std::vector<Endpoint> outputs_;
   Handle<ov::CompiledModel> compiled_;

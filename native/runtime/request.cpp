@@ -32,6 +32,8 @@ void copy_bytes(void* to, const void* from, size_t size) {
 
 size_t byte_size(const Tensor& tensor) { return static_cast<size_t>(element_count(tensor) * item_size(dtype(tensor))); }
 
+void copy_values(const Tensor& from, const Tensor& to) { copy_bytes(to.data, from.data, byte_size(from)); }
+
 // The extra byte gives an empty tensor an address too.
 Result::Result(const Tensor& layout) : memory(byte_size(layout) + 1), tensor(layout) { tensor.data = memory.data(); }
 
@@ -89,16 +91,12 @@ void Request::finish_output(size_t index, const Tensor& tensor, bool check_sizes
   copy_bytes(tensor.data, output.bound.data, byte_size(tensor));
 }
 
-Result Request::take_output(size_t index, DType dtype) const {
-  const Handle<ov::Tensor> output =
-      create<ov::Tensor>("give an output", api().infer_request_get_output_tensor_by_index, request_.get(), index);
-  Result result(layout_of(*output, dtype));
-  if (const size_t size = byte_size(result.tensor); size > 0) {
-    void* data = nullptr;
-    check(api().tensor_data(output.get(), &data), "give an output");
-    copy_bytes(result.tensor.data, data, size);
-  }
-  return result;
+Tensor Request::lend_output(size_t index, DType dtype) {
+  Handle<ov::Tensor>& output = outputs_.at(index).handle;
+  output = create<ov::Tensor>("give an output", api().infer_request_get_output_tensor_by_index, request_.get(), index);
+  Tensor tensor = layout_of(*output, dtype);
+  if (byte_size(tensor) > 0) check(api().tensor_data(output.get(), &tensor.data), "give an output");
+  return tensor;
 }
 
 }  // namespace ovb::runtime

@@ -27,8 +27,8 @@ class Request {
 
   // Completes an output that was bound. Throws Error if `check_sizes` finds that OpenVINO gave it other sizes.
   void finish_output(size_t index, const Tensor& tensor, bool check_sizes);
-  // Copies an output that was not bound.
-  Result take_output(size_t index, DType dtype) const;
+  // An output that was not bound. It is valid until the next run.
+  Tensor lend_output(size_t index, DType dtype);
 
  private:
   struct Binding {
@@ -47,6 +47,7 @@ class Request {
   std::vector<Binding> outputs_;
 };
 
-size_t byte_size(const Tensor& tensor);  // Of a row-major tensor.
+size_t byte_size(const Tensor& tensor);                  // Of a row-major tensor.
+void copy_values(const Tensor& from, const Tensor& to);  // Between row-major tensors of one dtype and size.
 
 }  // namespace ovb::runtime

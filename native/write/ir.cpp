@@ -111,7 +111,7 @@ class Writer {
       layer.name = tensor_name(input.name, "input");
       written(input.port) = add(layer);
       name_port(output_node(input.port), layer.name);
-      ir.limits.push_back(limits_of(layer.name, network_.type(input.port)));
+      ir.notes.limits.push_back(limits_of(layer.name, network_.type(input.port)));
     }
     const std::vector<bool> live = live_layers(network_);
     for (size_t i = 0; i < live.size(); ++i) {

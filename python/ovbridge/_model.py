@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +57,10 @@ class _Arrays:
             raise _wrong_input(port, port.dtype, array.dtype)
         return np.array(array, native, order="C")
 
+    def claim(self, array: Any) -> bool:
+        """Whether the core may write a result into it."""
+        return isinstance(array, np.ndarray) and array.dtype in self._numbers and array.flags.carray
+
     def pack(self, array: Any) -> bytes:
         size = array.itemsize
         strides = [abs(stride) // size for stride in array.strides]  # That of a size of 1 may be anything.
@@ -89,6 +93,14 @@ class _Tensors:
             raise _wrong_input(port, "a dense tensor on the CPU", f"a {layout} tensor on {tensor.device}")
         return tensor.resolve_neg() if tensor.is_neg() else tensor
 
+    def claim(self, tensor: Any) -> bool:
+        """Whether the core may write a result into it. If so, autograd learns that it changes."""
+        dense = tensor.is_cpu and tensor.layout is self._torch.strided and not tensor.is_nested
+        if not dense or tensor.dtype not in self._numbers or tensor.requires_grad or tensor.is_neg():
+            return False
+        self._torch.autograd.graph.increment_version(tensor)
+        return bool(tensor.is_contiguous())
+
     def pack(self, tensor: Any) -> bytes:
         return pack_tensor(0, 0, tensor.data_ptr(), 0, self._numbers[tensor.dtype], tensor.shape, tensor.stride())
 
@@ -120,6 +132,7 @@ class Model:
         described = take_json(out)
         self.inputs = _ports(described["inputs"])
         self.outputs = _ports(described["outputs"])
+        self.metadata: dict[str, str] = described["metadata"]
         self._output_names = tuple(port.name for port in self.outputs)
         self._sizes_vary = any(port.shape is None or -1 in port.shape for port in self.outputs)
         self._tensors: _Tensors | None = None
@@ -151,6 +164,38 @@ class Model:
         named = Outputs(results)
         named.names = self._output_names
         return named
+
+    def run_into(self, out: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Run the model into the caller's memory: one array or tensor, or one for each output, in order or by name.
+
+        Each must be contiguous, and have the dtype and the shape of its result.
+
+        Raises:
+            ovbridge.InvalidArgumentError: An input or an output is missing, or does not fit.
+        """
+        given = self._in_order(args, kwargs)
+        kind = self._kind_of(given)
+        inputs = list(map(kind.readable, given, self.inputs))
+        targets = self._outputs_in_order(out)
+        kinds = [self._kind_of([target]) for target in targets]
+        for target_kind, target, port in zip(kinds, targets, self.outputs, strict=True):
+            if not target_kind.claim(target):
+                expected = "a contiguous, writable array or CPU tensor that needs no gradient"
+                raise InvalidArgumentError(f"Expected the output `{port.name}` to be {expected}, of {port.dtype}.")
+        outputs = tensor_array(target_kind.pack(target) for target_kind, target in zip(kinds, targets, strict=True))
+        packed = tensor_array(map(kind.pack, inputs))
+        raise_if_set(lib.ovb_model_run(self._handle, packed, len(inputs), outputs, len(outputs)))
+
+    def _outputs_in_order(self, out: Any) -> Sequence[Any]:
+        names = self._output_names
+        if isinstance(out, Mapping):
+            targets, found = [out[name] for name in names if name in out], ", ".join(map(str, out))
+        else:
+            out = targets = list(out) if isinstance(out, (tuple, list)) else [out]
+            found = str(len(out))
+        if not len(out) == len(targets) == len(names):
+            raise InvalidArgumentError(f"Expected the outputs ({', '.join(names)}), but found {found}.")
+        return targets
 
     def _in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         names = [port.name for port in self.inputs]
@@ -185,14 +230,14 @@ class Model:
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Model:
-    """Read a model that was saved as OpenVINO IR, and compile it. It needs no PyTorch.
+    """Read a model file, and make it ready to run. It needs no PyTorch.
 
     Args:
-        path: The .xml file. The weights are in the .bin file beside it.
+        path: A .xml file with its .bin beside it, a .blob or a .onnx file.
         **options: `device`, `precision`, `threads` and `config`.
 
     Raises:
-        ovbridge.FileError: A file is missing, or is not valid IR.
+        ovbridge.FileError: A file is missing or damaged, or is a blob for another device or OpenVINO version.
         ovbridge.SetupError: OpenVINO or the device is missing.
     """
     out = ffi.new("ovb_model**")

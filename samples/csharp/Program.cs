@@ -35,7 +35,7 @@ int TrainAndExport()
     }
 
     using Tensor example = zeros(1, 1, 8, 8);
-    model.Export(path, example);
+    model.Export(path, example, new() { Overwrite = true });
     Console.WriteLine($"  exported {path}");
     return 0;
 }

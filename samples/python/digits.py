@@ -81,7 +81,7 @@ def train_and_export(path: Path) -> None:
     if not difference <= 1e-4:
         raise SystemExit("The compiled model does not agree with eager.")
 
-    ovbridge.export(model, (torch.zeros(1, 1, 8, 8),), path)
+    ovbridge.export(model, (torch.zeros(1, 1, 8, 8),), path, overwrite=True)
     print(f"  exported {path}")
 
 

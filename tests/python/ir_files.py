@@ -4,7 +4,12 @@ import xml.etree.ElementTree as ET
 
 import numpy as np
 
-ELEMENT_TYPES = {"float32": "f32", "int64": "i64", "int32": "i32", "bool": "boolean", "bfloat16": "bf16"}
+ELEMENT_TYPES = {
+    "bool": "boolean",
+    "bfloat16": "bf16",
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    **{f"{kind}{bits}": f"{kind[0]}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+}
 
 
 class Ir:

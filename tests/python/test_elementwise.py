@@ -37,7 +37,7 @@ def all_pairs(values):
 
 
 def layer_types(function, args, folder):
-    ovbridge.export(function, args, folder / "model.xml")
+    ovbridge.export(function, args, folder / "model.xml", overwrite=True)
     return [layer.get("type") for layer in ET.parse(folder / "model.xml").iter("layer")]
 
 

@@ -102,7 +102,7 @@ def test_a_failed_export_leaves_earlier_files_whole(path):
     path.write_text("earlier")
     path.with_suffix(".bin").mkdir()
     with pytest.raises(ovbridge.FileError, match=r"Cannot write .*model\.bin: Is a directory"):
-        ovbridge.export(nn.Linear(4, 4), (torch.randn(1, 4),), path)
+        ovbridge.export(nn.Linear(4, 4), (torch.randn(1, 4),), path, overwrite=True)
     assert path.read_text() == "earlier"
     assert sorted(file.name for file in path.parent.iterdir()) == ["model.bin", "model.xml"]
 
@@ -112,8 +112,8 @@ def test_a_missing_folder_is_named(tmp_path):
         ovbridge.export(nn.Linear(4, 4), (torch.randn(1, 4),), tmp_path / "absent" / "model.xml")
 
 
-@pytest.mark.parametrize("name", ["model.bin", "model.onnx", "model"])
-def test_the_path_must_end_in_xml(tmp_path, name):
+@pytest.mark.parametrize("name", ["model.bin", "model"])
+def test_the_path_must_name_a_format(tmp_path, name):
     with pytest.raises(ovbridge.InvalidArgumentError, match=rf"\.xml.*{name}"):
         ovbridge.export(nn.Linear(4, 4), (torch.randn(1, 4),), tmp_path / name)
     assert not list(tmp_path.iterdir())
@@ -123,4 +123,4 @@ def test_nan_is_refused_or_kept_but_never_lost(path):
     x = torch.tensor([-2, torch.nan, 3])
     with pytest.raises(ovbridge.InvalidArgumentError, match="to be finite"):
         exported(torch.relu, (torch.randn(3),), path)(x)
-    assert_agrees(exported(torch.relu, (x.flip(0),), path)(x), x.relu())
+    assert_agrees(exported(torch.relu, (x.flip(0),), path, overwrite=True)(x), x.relu())

@@ -113,6 +113,48 @@ def test_feeding_a_result_back_changes_no_earlier_result(tmp_path, size, options
     assert_array_equal(history, expected)
 
 
+@both_sizes
+@pytest.mark.parametrize("varying", [False, True])
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_runs_into_the_callers_memory(tmp_path, size, varying, convert):
+    model = ovbridge.load(ir_files.sum_and_difference(tmp_path, [-1 if varying else size]))
+    a, b, total, difference = (random(size, seed=seed) for seed in range(4))
+    model.run_into({"difference": convert(difference), "sum": convert(total)}, a, b=b)
+    assert_array_equal([total, difference], [a + b, a - b])
+    model.run_into((convert(b), convert(a)), convert(a), convert(b))  # Over its own inputs.
+    assert_array_equal([b, a], [total, difference])
+
+
+@pytest.mark.parametrize("declared", [4, -1])
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda y: y, r"the outputs \(sum, difference\), but found 1"),
+        (lambda y: {"sum": y, "other": y}, "but found sum, other"),
+        (lambda y: (y, y), "share memory"),
+        (lambda y: (y, np.zeros(3, "f")), r"`difference` to be float32\[4\], but found float32\[3\]"),
+        (lambda y: (y, np.zeros(4, "i")), r"but found int32\[4\]"),
+        (lambda y: (y, np.zeros(8, "f")[::2]), "contiguous"),
+        (lambda y: (y, np.frombuffer(bytes(16), "f")), "writable"),
+        (lambda y: (y, torch.zeros(4, requires_grad=True)), "no gradient"),
+    ],
+)
+def test_memory_that_does_not_fit_is_refused(tmp_path, declared, make, message):
+    model, y = ovbridge.load(ir_files.sum_and_difference(tmp_path, [declared])), np.zeros(4, "f")
+    with pytest.raises(ovbridge.InvalidArgumentError, match=message):
+        model.run_into(make(y), random(4), random(4))
+    assert not y.any()
+
+
+@pytest.mark.parametrize("dtype", ir_files.ELEMENT_TYPES)
+def test_every_dtype(tmp_path, dtype):
+    ir = ir_files.Ir()
+    x = ir.input("x", [2, 2], dtype)
+    model = ovbridge.load(ir.save(tmp_path, ir.layer("Transpose", x, ir.constant(np.array([1, 0])))))
+    value = torch.tensor([[0, 1], [100, 7]]).to(getattr(torch, dtype))
+    assert (model(value).dtype, model(value).tolist()) == (value.dtype, value.T.tolist())
+
+
 def test_sizes_grow_and_shrink(tmp_path):
     model = ovbridge.load(ir_files.doubling(tmp_path, [-1]))
     inputs = [random(size, seed=size) for size in (3, LARGE, 0, 5, 2 * LARGE, 3)]

@@ -8,6 +8,7 @@
 #include "lower/ops/arrange.h"
 #include "lower/ops/indices.h"
 #include "lower/ops/pointwise.h"
+#include "lower/ties.h"
 
 namespace ovb::lower {
 namespace {
@@ -69,9 +70,7 @@ struct Ranking {
     return not_equal(slice(keys, axis, start, count() - 1), slice(keys, axis, start + 1, count()));
   }
 
-  void require_no_ties(const Size& start) const {
-    x.builder().require(changes(start), "elements are equal, and PyTorch's choice among them cannot be reproduced");
-  }
+  void require_no_ties(const Size& start) const { x.builder().require(changes(start), kTies); }
 
   Lowered results(const Call& call, const Value& chosen) const {
     return {reshape(values(chosen), call.shape()), reshape(chosen, call.shape())};

@@ -70,6 +70,36 @@ public sealed class OvModelTests : IDisposable
         Assert.Equal(-2, second.Get<float>(1)[0]);
     }
 
+    [Theory]
+    [InlineData("2")]
+    [InlineData("?")]
+    public void RunsIntoTheCallersTensors(string shape)
+    {
+        using var model = OvModel.Load(_files.SumAndDifference(shape));
+        float[] sum = new float[2], difference = new float[2];
+        model.RunInto([Tensor.Create(sum), Tensor.Create(difference)], Tensor.Create([5f, 7f]), Counting(2));
+        Assert.Equal([6f, 9, 4, 5], sum.Concat(difference));
+        Assert.Contains(
+            "outputs (sum, difference), but found 1",
+            MessageOf(() => model.RunInto([Counting(2)], Counting(2), Counting(2))));
+    }
+
+    [Fact]
+    public void TakesEveryElementType()
+    {
+        T Doubled<T>(string type, T value) where T : unmanaged
+        {
+            using var model = OvModel.Load(_files.Doubling("1", type));
+            return model.Run(Tensor.Create([value])).Get<T>()[0];
+        }
+        Assert.Equal(
+            (3d, (Half)3, 3f),
+            (Doubled("f64", 1.5), Doubled("f16", (Half)1.5), (float)Doubled("bf16", (BFloat16)1.499f)));
+        Assert.Equal((-6, -6), ((int)Doubled<sbyte>("i8", -3), (int)Doubled<short>("i16", -3)));
+        Assert.Equal((6, 6), ((int)Doubled<byte>("u8", 3), (int)Doubled<ushort>("u16", 3)));
+        Assert.Equal((6u, 6ul), (Doubled("u32", 3u), Doubled("u64", 3ul)));
+    }
+
     [Fact]
     public void AnOutputMayOverlapTheInput()
     {

@@ -45,7 +45,7 @@ def replayed(model, *inputs, then=(), **options):
 def exported_layers(model, folder, *inputs, then=(), **options):
     """Counts the types of the layers that compute in the model's IR, once that is seen to equal eager."""
     path = folder / "model.xml"
-    ovbridge.export(model, tuple(_made(inputs)), path, **options)
+    ovbridge.export(model, tuple(_made(inputs)), path, overwrite=True, **options)
     loaded = ovbridge.load(path)
     for case in (inputs, *then):
         arguments = _made(case)
