@@ -1,0 +1,51 @@
+#include "rewrite/layers.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/strings.h"
+
+namespace ovb::rewrite {
+
+Shape permuted(const Shape& shape, const Ints& order) {
+  Shape result;
+  for (const int64_t axis : order) result.push_back(shape[axis]);
+  return result;
+}
+
+Port reshaped(Pass& pass, Port x, const Shape& shape) {
+  if (keeps_order(pass.layer(x))) x = pass.layer(x).inputs.front();
+  PortType type = pass.type(x);
+  if (type.shape == shape) return x;
+  type.shape = shape;
+  Ints sizes(shape.size());
+  std::ranges::transform(shape, sizes.begin(), &Size::value);
+  return pass.add({"Reshape", 1, {x, pass.constant(sizes)}, {{"special_zero", false}}, {type}, pass.layer(x).name});
+}
+
+bool moves_elements(const Shape& shape, Ints order) {
+  std::erase_if(order, [&](int64_t axis) { return shape[axis] == 1; });
+  return !std::ranges::is_sorted(order);
+}
+
+Port transposed(Pass& pass, Port x, const Ints& order) {
+  PortType type = pass.type(x);
+  if (!moves_elements(type.shape, order)) return reshaped(pass, x, permuted(type.shape, order));
+  type.shape = permuted(type.shape, order);
+  return pass.add({"Transpose", 1, {x, pass.constant(order)}, {}, {type}, pass.layer(x).name});
+}
+
+bool is_elementwise(const Layer& layer) {
+  constexpr auto kUnary =
+      std::to_array<std::string_view>({"Abs", "Clamp", "Convert", "Elu", "Erf", "Exp", "Gelu", "HSigmoid", "HSwish",
+                                       "Log", "LogicalNot", "Mish", "ReLU", "Sigmoid", "Sqrt", "Swish", "Tanh"});
+  return attribute(layer, "auto_broadcast") == "numpy" || std::ranges::find(kUnary, layer.type) != kUnary.end();
+}
+
+Ints integers_in(const Layer& layer, std::string_view name) {
+  Ints values;
+  for (const std::string& item : strings::split(attribute(layer, name), ",")) values.push_back(std::stoll(item));
+  return values;
+}
+
+}  // namespace ovb::rewrite

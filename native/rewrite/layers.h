@@ -1,0 +1,18 @@
+// Layers that several rules make or look for.
+#pragma once
+
+#include "rewrite/pass.h"
+
+namespace ovb::rewrite {
+
+Shape permuted(const Shape& shape, const Ints& order);
+bool moves_elements(const Shape& shape, Ints order);
+
+// Both take static shapes.
+Port reshaped(Pass& pass, Port x, const Shape& shape);
+Port transposed(Pass& pass, Port x, const Ints& order);
+
+bool is_elementwise(const Layer& layer);
+Ints integers_in(const Layer& layer, std::string_view name);  // An attribute that is a list.
+
+}  // namespace ovb::rewrite
