@@ -133,8 +133,11 @@ Json write_step(const plan::Plan& plan, const plan::Step& step) {
 
 Beginning read_beginning(std::string_view json) {
   return parsed(json, [](const Json& document) {
-    Beginning beginning{
-        {}, get<bool>(document, "symbolic"), get<bool>(document, "export"), get<bool>(document, "pure")};
+    Beginning beginning{{},
+                        get<bool>(document, "symbolic"),
+                        get<bool>(document, "export"),
+                        get<bool>(document, "pure"),
+                        get<bool>(document, "sideless")};
     for (const Json& input : document.at("inputs")) {
       const Json position = get<Json>(input, "position");
       const Json sizes = get<Json>(input, "sizes");

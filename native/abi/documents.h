@@ -10,6 +10,7 @@ struct Beginning {
   bool symbolic_host = false;
   bool for_export = false;
   bool pure = false;
+  bool sideless = false;
 };
 
 struct OpCall {

@@ -52,7 +52,8 @@ ovb_error* ovb_trace_begin(ovb_function* function, int64_t context, const char* 
       trace->attempt.request =
           function::declared_request(owner->options(), beginning.inputs, given, beginning.symbolic_host, true);
     } else {
-      auto attempt = owner->begin(context, beginning.inputs, given, beginning.symbolic_host, beginning.pure);
+      auto attempt =
+          owner->begin(context, beginning.inputs, given, beginning.symbolic_host, beginning.pure, beginning.sideless);
       if (!attempt) return;
       trace->attempt = std::move(*attempt);
     }

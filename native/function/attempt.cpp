@@ -42,8 +42,8 @@ bool has_dense_inputs(const Trace& trace, const plan::Program& program) {
 }  // namespace
 
 std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Input>& inputs,
-                                       std::span<const Tensor> tensors, bool symbolic_host, bool pure) {
-  Request declared = declared_request(options_, inputs, tensors, symbolic_host, false);
+                                       std::span<const Tensor> tensors, bool symbolic_host, bool pure, bool sideless) {
+  Request declared = sideless ? Request() : declared_request(options_, inputs, tensors, symbolic_host, false);
   const std::lock_guard lock(mutex_);
   if (tickets_ == 0) require_declared_input(options_, inputs);
   if (tracing_.exchange(true)) return std::nullopt;

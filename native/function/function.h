@@ -46,8 +46,9 @@ class Function {
   Decision select(int64_t context, std::span<const Tensor> inputs, int64_t attempt);
 
   // Nothing while another thread traces. Each attempt that begins must end. `pure` code has no host state.
+  // For a `sideless` call the host makes no side traces, so sizes that vary are learnt from the calls that come.
   std::optional<Attempt> begin(int64_t context, const std::vector<trace::Input>& inputs,
-                               std::span<const Tensor> tensors, bool symbolic_host, bool pure);
+                               std::span<const Tensor> tensors, bool symbolic_host, bool pure, bool sideless);
   Decision submit(Attempt& attempt, std::span<const std::shared_ptr<const trace::Trace>> side_traces);
   Decision verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure);
   void end() { tracing_ = false; }

@@ -35,6 +35,7 @@ __all__ = [
     "SetupError",
     "UnsupportedOpError",
     "compile",
+    "compile_step",
     "configure",
     "devices",
     "export",
@@ -64,13 +65,14 @@ def reset() -> None:
 if TYPE_CHECKING:
     from ovbridge._torch.compile import compile
     from ovbridge._torch.export import export
+    from ovbridge._torch.step import compile_step
 else:
 
     def __getattr__(name: str) -> object:
         """Import PyTorch only for what needs it."""
-        if name not in ("compile", "export"):
+        if (module := {"compile": "compile", "compile_step": "step", "export": "export"}.get(name)) is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"ovbridge._torch.{name}"), name)
+        globals()[name] = getattr(importlib.import_module(f"ovbridge._torch.{module}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -267,7 +267,7 @@ def test_gradients_are_eagers(training):
                 torch.autograd.grad(each(x).square().sum(), [x, model[0].first.weight]) for each in (fast, run)
             )
             assert_agrees(found, expected)
-    assert training or report.replays, report
+    assert report.replays, report
 
 
 def test_threads_get_their_own_results():

@@ -1,6 +1,7 @@
 """Forgetting `no_grad` keeps the speed, and a backward pass still gives eager's gradients."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -48,8 +49,9 @@ def test_an_output_that_is_fed_back_and_a_second_derivative(model):
         return slope, gradients(slope, x, model[0].weight, model[3].weight)
 
     fast, x = warm_up(on_openvino(model), sample(True)), sample(True)
-    assert_agrees(gradients(fast(fast(x)), *model.parameters()), gradients(model(model(x)), *model.parameters()))
+    twice = fast(fast(x))
     assert_agrees(penalty_gradients(fast, x), penalty_gradients(model, x))
+    assert_agrees(gradients(twice, *model.parameters()), gradients(model(model(x)), *model.parameters()))
     assert fast.report().traces == 2
 
 
@@ -117,16 +119,12 @@ def test_what_cannot_be_recomputed_runs_eagerly(model, kind):
         assert_agrees(found, gradients(functions[kind](x.clone()), model[0].weight))
 
 
-def test_training_runs_eagerly_and_is_reported(model):
-    fast, optimizer, x = on_openvino(model), torch.optim.SGD(model.parameters(), 0.1), sample()
-    warm_up(fast, x)
-    replays = fast.train().report().replays
+def test_a_backward_pass_is_compiled_once_one_has_come(model):
+    fast = warm_up(on_openvino(model), sample())
     for _ in range(4):
-        fast(sample()).square().mean().backward()
-        optimizer.step()
-    assert fast.report().replays == replays and model[1].num_batches_tracked == 4
-    assert "training mode" in fast.report().fell_back[0].cause
-    assert_agrees(replay(warm_up(fast.eval(), sample()), x), model(x))
+        x = sample()
+        assert_agrees(gradients(fast(x), *model.parameters()), gradients(model(x), *model.parameters()))
+    assert "aten::tanh_backward" in fast.report().ran_on_openvino
 
 
 def test_detached_outputs_stay_detached(model):
@@ -170,9 +168,11 @@ def test_the_gradient_at_one_output_has_the_share_of_those_that_follow_from_it(m
         (slope,) = torch.autograd.grad(function(x)[0].square().sum(), x, create_graph=True)
         return gradients(slope, x, *model.parameters())
 
-    fast, x = warm_up(on_openvino(function), sample(True)), sample(True)
-    assert_agrees(saliency(lambda x: replay(fast, x), x), saliency(function, x))
-    assert_agrees(penalty_gradients(lambda x: replay(fast, x), x), penalty_gradients(function, x))
+    for measure in (saliency, penalty_gradients):
+        fast, x = on_openvino(function), sample(True)
+        for _ in range(2):  # By running the call again, and then from the passes that this has had compiled.
+            warm_up(fast, sample(True))
+            assert_agrees(measure(partial(replay, fast), x), measure(function, x))
 
 
 def test_a_gradient_hook_that_is_added_after_the_call_runs_once(model):

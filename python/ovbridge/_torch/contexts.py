@@ -24,6 +24,7 @@ MAX_STATES = 4  # For the same arguments.
 MAX_UNUSED = 16
 RETRY_PERIOD = 64
 MAX_UNSETTLED_TRACES = 8
+MAX_SEEDINGS = 4
 
 _numbers = itertools.count(1)
 _requires_grad = operator.attrgetter("requires_grad")
@@ -46,7 +47,9 @@ class _Flags:
 class Context:
     """One state of the model, for one spec of its arguments."""
 
-    def __init__(self, key: Spec, modes: Modes, call: Call, snapshot: Snapshot) -> None:
+    def __init__(self, key: Spec, modes: Modes, call: Call, snapshot: Snapshot, differentiated: bool | None) -> None:
+        """`differentiated`: whether a backward pass has reached a replay. None if the call makes its own."""
+        self._differentiated = differentiated
         self.number = next(_numbers)
         self.key, self.modes, self.snapshot = key, modes, snapshot
         self.calls = 0
@@ -62,8 +65,14 @@ class Context:
         asked = {id(tensor): tensor for tensor in (*self._flags.tensors, *asked_about_gradients)}
         self._flags = _Flags(snapshot.tensors if self.modes.grad else asked.values())
         root = snapshot.root
-        training = root.training if root is not None else any(m.training for m, _ in snapshot.modules.values())
-        self.trains = training and self.modes.grad and any([*self._flags.flags, *map(_requires_grad, call.inputs)])
+        modules = [root] if root is not None else [module for module, _ in snapshot.modules.values()]
+        inputs_need_gradients = any(map(_requires_grad, call.inputs))
+        # A model in eval mode has most likely just been called without `no_grad`.
+        expected = any(module.training for module in modules) if modules else inputs_need_gradients
+        possible = self.modes.grad and (inputs_need_gradients or any(self._flags.flags))
+        self.trains = possible and self._differentiated is not None and (expected or self._differentiated)
+        if possible and (self.trains or self._differentiated is None):
+            snapshot.add_backward_hooks()
         self._reset_guard()
 
     def fold(self, weights: Iterable[Weight]) -> None:
@@ -94,7 +103,9 @@ class Contexts:
     `drop` is told of each context whose traces and plans are no longer valid, and whether its weights have changed.
     """
 
-    def __init__(self, target: object, path: str, drop: Callable[[Context, bool], None]) -> None:
+    def __init__(self, target: object, path: str, drop: Callable[[Context, bool], None], is_step: bool) -> None:
+        self._differentiated = None if is_step else False
+        self.seedings: set[tuple[int, ...]] = set()  # Outputs that have had gradients without the rest of their stage.
         self._target, self._path, self._drop = target, path, drop
         self.variables: Sequence[Slot] = ()
         self._by_key: OrderedDict[Spec, list[Context]] = OrderedDict()
@@ -124,7 +135,8 @@ class Contexts:
         if stale and self._learn_from_caller(stale[0]):
             return self.enter(args, kwargs, modes)
         try:
-            context = Context(key, modes, call, Snapshot([self._target, *call.held], call.variables, self._path))
+            snapshot = Snapshot([self._target, *call.held], call.variables, self._path)
+            context = Context(key, modes, call, snapshot, self._differentiated)
         except Exception as error:
             raise Unreplayable(f"a model with an object that cannot be inspected: {error!r}") from error
         self._unused += 1
@@ -152,6 +164,19 @@ class Contexts:
             return Fallback("host state", slot.module, f"every call adds to {slot.path}", "keep it outside the model")
         self._add_variables(variables, context.snapshot)
         return None
+
+    def learn_to_train(self, context: Context) -> None:
+        """Have calls traced with their backward passes from now on, whatever the model's mode."""
+        self._differentiated = True
+        self._remove(context)
+
+    def learn_seeding(self, context: Context, seeded: tuple[int, ...]) -> bool:
+        """Have calls traced with a pass from these outputs too. False if there are too many such sets."""
+        if len(seedings := self.seedings | {seeded}) > MAX_SEEDINGS:
+            return False
+        self.seedings = seedings
+        self._remove(context)
+        return True
 
     def clear(self) -> None:
         for contexts in list(self._by_key.values()):

@@ -3,23 +3,27 @@
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
 
 from ovbridge._errors import InternalError
 from ovbridge._native import ffi, lib, raise_if_set, take_json
 from ovbridge._report import Fallback, Report
-from ovbridge._torch import tracer
+from ovbridge._torch import gradients, tracer
+from ovbridge._torch.backward import Detour
 from ovbridge._torch.calls import Call, Unreplayable
 from ovbridge._torch.contexts import Context, Contexts
 from ovbridge._torch.documents import to_document
 from ovbridge._torch.modes import Modes, current_modes, is_observed
 from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.origins import LIBRARY_FOLDERS
+from ovbridge._torch.passes import Passes
 from ovbridge._torch.plans import Plan
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording, prepare_weights
@@ -38,9 +42,6 @@ _saved_tensor_hooks = torch_c._autograd._top_saved_tensors_default_hooks
 OBSERVED = Fallback(
     "call", "", "a mode, a transform or a hook expects to see each op or module", "call the model outside of it"
 )
-_TRAINING = Fallback(
-    "autograd", "", "the model is in training mode, with gradients on", "call eval(), or use torch.no_grad()"
-)
 _CHECKPOINTED = Fallback(
     "autograd", "", "a checkpoint or a hook expects the tensors that each op saves", "use torch.no_grad()"
 )
@@ -57,9 +58,20 @@ class Function:
     """The contexts, tickets and compiled children of one module or function."""
 
     def __init__(
-        self, target: Any, options: bytes, path: str = "", parent: "Function | None" = None, *, is_pure: bool = False
+        self,
+        target: Any,
+        options: bytes,
+        path: str = "",
+        parent: "Function | None" = None,
+        *,
+        is_pure: bool = False,
+        gradients: Callable[[Any], Sequence[Tensor]] | None = None,
     ) -> None:
-        """`is_pure` vouches that the target has no host state, so that its first trace needs no second one."""
+        """`is_pure` vouches that the target has no host state, so that its first trace needs no second one.
+
+        A target that runs its own backward pass comes with `gradients`, which picks them out of its result.
+        """
+        self._gradients = gradients
         self.target, self._path, self._is_pure = target, path, is_pure
         # A module without a forward is compiled by its own `__call__`.
         self.by_forward = isinstance(target, Module) and getattr(target.forward, "__func__", None) is not Module.forward
@@ -75,7 +87,8 @@ class Function:
         target, path = self.target, self._path
         # The reference is weak so that dropping the compiled model frees its plans at once.
         drop = weakref.WeakMethod(self._drop)
-        self._contexts = Contexts(target, path, lambda *reason: (method := drop()) and method(*reason))
+        is_step = self._gradients is not None
+        self._contexts = Contexts(target, path, lambda *reason: (method := drop()) and method(*reason), is_step)
         self._tickets: dict[int, Ticket] = {}
         self._shortcuts = Shortcuts()
         self._forgiven: set[Fallback] = set()
@@ -113,6 +126,8 @@ class Function:
     def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if is_tracing():  # A custom op has made this call, and traces do not nest.
             return self._eager(*args, **kwargs)
+        if isinstance(self.target, DistributedDataParallel):
+            return self._with_children(args, kwargs, search=True)
         if self._lasting_problem:
             return self._retreat(args, kwargs, self._lasting_problem)
         try:
@@ -125,8 +140,8 @@ class Function:
         return self._retreat(args, kwargs, problem)
 
     def _serve(self, call: Call, context: Context) -> Any:
-        if context.trains or (context.modes.grad and _saved_tensor_hooks(False)):
-            self.fall_back(_TRAINING if context.trains else _CHECKPOINTED)
+        if context.modes.grad and _saved_tensor_hooks(False):
+            self.fall_back(_CHECKPOINTED)
             return call.run(self._eager)
         inputs, decision, attempt = describe(call.inputs), ffi.new("ovb_decision*"), 0
         while True:
@@ -144,7 +159,7 @@ class Function:
             if obstacle := ticket.gradient_obstacle(plan):
                 self.fall_back(Fallback("autograd", "", f"gradients are on, and {obstacle}", "use torch.no_grad()"))
                 break
-            if replayed := ticket.replay(plan, call, self._eager):
+            if replayed := ticket.replay(plan, call, self._eager, partial(self._note_detour, context)):
                 if attempt == 0:
                     self._shortcuts.add(call, ticket, plan, guard)
                 return replayed[0]
@@ -158,24 +173,40 @@ class Function:
             return self._retreat(call.args, call.kwargs)
         return call.run(self._eager)
 
+    def _note_detour(self, context: Context, detour: Detour | None) -> None:
+        """A backward pass runs in PyTorch, with None if no pass was recorded. Have the next compiled, or report it."""
+        if detour is None:
+            self._contexts.learn_to_train(context)
+        elif detour.seeded is None or not self._contexts.learn_seeding(context, detour.seeded):
+            self.fall_back(Fallback("autograd", "", detour.cause, "none is needed: the call is run again in PyTorch"))
+
     def _trace(self, call: Call, context: Context) -> Any:
         inputs = call.input_descriptions(tracer.positional_parameters(self._eager))
-        document = {"inputs": inputs, "symbolic": True, "pure": self._is_pure}
+        trains = context.trains or self._gradients is not None
+        # A symbolic run is below autograd.
+        document = {"inputs": inputs, "symbolic": not trains, "sideless": trains, "pure": self._is_pure}
         marks = prepare_weights(context.snapshot)
         trace = tracer.begin_trace(self._handle, context.number, document, call)
         if trace is None:
             return call.run(self._eager)
         try:
             recording = Recording(Recorder(trace, call.inputs, context.snapshot), call)
+            recording.recorder.trains = trains
             side = self._side_trace(trace, call, context, inputs)
             generator = torch.get_rng_state()
             try:
                 recording.run(self._eager)
+                passes = self._record_passes(recording) if context.trains else None
             finally:
                 context.refresh(call, recording.asked_about_gradients)
-            if self._is_worth_submitting(recording, context):
+            if passes and passes.changes_state and recording.recorder.problem:
+                self._retreat_for_good(recording.recorder.problem, context)
+            elif not trains:
+                gradients.on_backward(recording.outputs, partial(self._note_detour, context, None))
+            # The call may have shown that it trains only as it ran.
+            if self._is_worth_submitting(recording, context) and (trains or not context.trains):
                 try:
-                    self._submit(recording, side, context, generator)
+                    self._submit(recording, side, passes, context, generator)
                 except InternalError as error:
                     self._retreat_for_good(Fallback("", "", str(error), "report this as a bug in ovbridge"), context)
             del marks
@@ -183,6 +214,11 @@ class Function:
             ffi.release(trace)
         self._poll()
         return recording.result
+
+    def _record_passes(self, recording: Recording) -> Passes | None:
+        if recording.recorder.problem or recording.changes or all(t.grad_fn is None for t in recording.outputs):
+            return None
+        return Passes(recording, self._contexts.seedings)
 
     def _side_trace(self, trace: Any, call: Call, context: Context, inputs: Any) -> "SideTrace | None":
         """Trace the call at symbolic sizes, if the core asks for that."""
@@ -202,7 +238,7 @@ class Function:
             return False
         if not recorder.problem:
             self._forgiven.clear()
-        return not recording.changes and not context.trains
+        return not recording.changes
 
     def _retreat_for_good(self, problem: Fallback, context: Context) -> None:
         self._lasting_problem = problem
@@ -210,11 +246,15 @@ class Function:
         self._children.adopt(context.snapshot.modules)
         self.fall_back(problem)
 
-    def _submit(self, recording: Recording, side: "SideTrace | None", context: Context, generator: Tensor) -> None:
+    def _submit(
+        self, recording: Recording, side: "SideTrace | None", passes: Passes | None, context: Context, generator: Tensor
+    ) -> None:
         recorder = recording.recorder
-        recording.finish()
+        picked = set(map(id, self._gradients(recording.result))) if self._gradients else ()
+        ending = {"gradients": [index for index, tensor in enumerate(recording.outputs) if id(tensor) in picked]}
+        recording.finish(ending)
         number = tracer.trace_document(recorder.handle)["ticket"]
-        self._tickets[number] = Ticket(context, recording)
+        self._tickets[number] = Ticket(context, recording, passes=passes)
         sides = []
         if side:
             side.require_same_effects(recording)
@@ -223,7 +263,8 @@ class Function:
         decision = ffi.new("ovb_decision*")
         raise_if_set(lib.ovb_function_submit(self._handle, recorder.handle, sides, len(sides), decision))
         while decision.action == lib.OVB_ACTION_VERIFY and (plan := self._load_plan(decision.ticket)):
-            decision = tracer.verify(self._handle, plan, recorder, self._tickets[decision.ticket], generator)
+            seeds = passes.seeds if passes else []
+            decision = tracer.verify(self._handle, plan, recorder, self._tickets[decision.ticket], generator, seeds)
 
     def _load_plan(self, number: int) -> Plan | None:
         """Fetch a ticket's plan, and start watching the weights that it has folded."""
@@ -262,5 +303,8 @@ class Function:
         if problem:
             self.fall_back(problem)
         # Without a context, nothing else notices that a child has been replaced.
-        with self._children.diverted(lambda child, path: Function(child, b"{}", path, self), search=bool(problem)):
+        return self._with_children(args, kwargs, search=bool(problem))
+
+    def _with_children(self, args: Sequence[Any], kwargs: Mapping[str, Any], search: bool) -> Any:
+        with self._children.diverted(lambda child, path: Function(child, b"{}", path, self), search=search):
             return self._eager(*args, **kwargs)

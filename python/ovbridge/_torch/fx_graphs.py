@@ -28,6 +28,30 @@ def while_loop(goes_on: GraphModule, body: GraphModule, carried: Sequence[Any], 
     return values
 
 
+class _CustomFunction(torch.autograd.Function):
+    """An autograd function of the model's, which Dynamo has captured as two graphs."""
+
+    @staticmethod
+    def forward(ctx: Any, parts: tuple[GraphModule, GraphModule, Sequence[Any], Sequence[int]], *_: Tensor) -> Any:
+        forward, ctx.backward_graph, args, constant_outputs = parts
+        output, ctx.kept = forward.forward(None, *args)
+        if constant_outputs:
+            ctx.mark_non_differentiable(*[output[index] for index in constant_outputs])
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        found = ctx.backward_graph.forward(None, *gradients, *ctx.kept)
+        return None, *(found if isinstance(found, (tuple, list)) else [found])
+
+
+def custom_function(
+    forward: GraphModule, backward: GraphModule, *args: Any, args_tensor_mask: list[bool], non_differentiable_idx: Any
+) -> Any:
+    parts = forward, backward, args, non_differentiable_idx
+    return _CustomFunction.apply(parts, *args[: sum(args_tensor_mask)])  # type: ignore[no-untyped-call]
+
+
 def assert_scalar(condition: Any, message: str) -> None:
     if not condition:
         raise RuntimeError(message)
@@ -42,6 +66,7 @@ def assert_tensor_metadata(
 
 # What Python can answer itself leaves a check or a guard, where the op would end the trace or fall back.
 _PLAIN_FORMS: dict[Any, Callable[..., Any]] = {
+    torch.ops.higher_order.autograd_function_apply: custom_function,
     torch.ops.higher_order.cond: cond,
     torch.ops.higher_order.while_loop: while_loop,
     aten._assert_scalar.default: assert_scalar,

@@ -1,8 +1,8 @@
-"""Gives replayed outputs their gradients, by running the call eagerly if a backward pass ever reaches them."""
+"""Reads autograd's graph of a call, and gives replayed outputs their gradients by running the call again eagerly."""
 
 import graphlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -41,14 +41,37 @@ class Stage(NamedTuple):
     parents: list[int]
 
 
-class _Rerun:
+class Rerun:
     """The eager call that the stages of one replay share during a backward pass."""
 
     def __init__(self, recompute: Recompute, input_count: int) -> None:
-        self._recompute, self._input_count = recompute, input_count
+        self._recompute, self.input_count = recompute, input_count
         self._by_pass: dict[int, tuple[list[Tensor], Sequence[Tensor], list[bool]]] = {}
 
-    def get(self, saved: Sequence[Tensor]) -> tuple[list[Tensor], Sequence[Tensor], list[bool]]:
+    def gradients(
+        self,
+        stage: Stage,
+        kept_inputs: Sequence[Tensor],
+        weights: Sequence[Tensor],
+        given: Sequence[Tensor | None],
+        needs: Sequence[bool],
+    ) -> list[Tensor | None]:
+        """The gradients of a stage's parents, the inputs and the weights, from those of its members."""
+        inputs, results, is_open = self._run(kept_inputs)
+        seeded = zip((results[index] for index in stage.members), given, strict=True)
+        pairs = [(output, seed) for output, seed in seeded if seed is not None and output.requires_grad]
+        if not pairs:  # The weights have been frozen since the call.
+            return [None] * len(needs)
+        parents = [results[index] for index in stage.parents]
+        sources = [*parents, *inputs, *weights]
+        needed = [tensor.requires_grad and need for tensor, need in zip(sources, needs, strict=True)]
+        outputs, seeds = zip(*pairs, strict=True)
+        with ending_at(parents, is_open), without_hooks(weights):
+            wanted = [*itertools.compress(sources, needed)]
+            found = iter(torch.autograd.grad(outputs, wanted, seeds, True, torch.is_grad_enabled(), allow_unused=True))
+        return [next(found) if need else None for need in needed]
+
+    def _run(self, kept_inputs: Sequence[Tensor]) -> tuple[list[Tensor], Sequence[Tensor], list[bool]]:
         """Its inputs, its outputs, and the switch of the gates in front of the inputs."""
         if (key := torch_c._current_graph_task_id()) not in self._by_pass:
             # An input may itself depend on the weights. That share of their gradients is not this call's to give.
@@ -56,7 +79,7 @@ class _Rerun:
             with torch.enable_grad():
                 inputs = [
                     _Gate.apply(t, is_open) if higher_order else t.detach().requires_grad_(t.requires_grad)  # type: ignore[no-untyped-call]
-                    for t in saved[: self._input_count]
+                    for t in kept_inputs
                 ]
                 self._by_pass[key] = inputs, self._recompute(inputs), is_open
             torch.autograd.Variable._execution_engine.queue_callback(partial(self._by_pass.__delitem__, key))
@@ -64,7 +87,7 @@ class _Rerun:
 
 
 @contextmanager
-def _ending_at(tensors: Sequence[Tensor], is_open: list[bool]) -> Iterator[None]:
+def ending_at(tensors: Sequence[Tensor], is_open: list[bool]) -> Iterator[None]:
     """Let no gradient flow on from these tensors, nor through the gates."""
 
     def stop(position: int, gradients: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
@@ -81,7 +104,7 @@ def _ending_at(tensors: Sequence[Tensor], is_open: list[bool]) -> Iterator[None]
 
 
 @contextmanager
-def _without_hooks(weights: Sequence[Tensor]) -> Iterator[None]:
+def without_hooks(weights: Sequence[Tensor]) -> Iterator[None]:
     """The outer backward pass runs the hooks of the weights, so the inner one must not."""
     aside = [(hooks, hooks.copy()) for weight in weights if (hooks := weight._backward_hooks)]
     for hooks, _ in aside:
@@ -93,9 +116,17 @@ def _without_hooks(weights: Sequence[Tensor]) -> Iterator[None]:
             hooks.update(entries)
 
 
+def run_engine(
+    outputs: Sequence[Tensor], seeds: Sequence[Tensor], sources: Sequence[Tensor], *, keep: bool
+) -> Sequence[Tensor | None]:
+    """`torch.autograd.grad`, which would set the torch function modes aside and hide what a custom backward does."""
+    engine: Any = torch.autograd.Variable._execution_engine
+    return engine.run_backward((*outputs,), (*seeds,), keep, False, (*sources,), True, False)  # type: ignore[no-any-return]
+
+
 class Replay(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, outputs: list[Tensor], stage: Stage, rerun: _Rerun, *sources: Tensor) -> Any:
+    def forward(ctx: Any, rerun: Rerun, outputs: list[Tensor], stage: Stage, *sources: Tensor) -> Any:
         """`sources` are the stage's parents, the inputs and the weights."""
         ctx.stage, ctx.rerun = stage, rerun
         ctx.save_for_backward(*sources[len(stage.parents) :])
@@ -103,23 +134,19 @@ class Replay(torch.autograd.Function):
         return tuple(outputs[index].detach() for index in stage.members)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        if all(gradient is None for gradient in gradients):
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        if all(gradient is None for gradient in given):
             return (None,) * len(ctx.needs_input_grad)
-        saved = ctx.saved_tensors
-        inputs, results, is_open = ctx.rerun.get(saved)
-        seeded = zip((results[index] for index in ctx.stage.members), gradients, strict=True)
-        pairs = [(output, seed) for output, seed in seeded if seed is not None and output.requires_grad]
-        if not pairs:  # The weights have been frozen since the call.
-            return (None,) * len(ctx.needs_input_grad)
-        parents, weights = [results[index] for index in ctx.stage.parents], saved[len(inputs) :]
-        sources = [*parents, *inputs, *weights]
-        needed = [tensor.requires_grad and need for tensor, need in zip(sources, ctx.needs_input_grad[3:], strict=True)]
-        outputs, seeds = zip(*pairs, strict=True)
-        with _ending_at(parents, is_open), _without_hooks(weights):
-            wanted = [*itertools.compress(sources, needed)]
-            found = iter(torch.autograd.grad(outputs, wanted, seeds, True, torch.is_grad_enabled(), allow_unused=True))
-        return None, None, None, *(next(found) if need else None for need in needed)
+        saved, count = ctx.saved_tensors, ctx.rerun.input_count
+        found = ctx.rerun.gradients(ctx.stage, saved[:count], saved[count:], given, ctx.needs_input_grad[3:])
+        return None, None, None, *found
+
+
+def on_backward(outputs: Sequence[Tensor], notify: Callable[[], None]) -> None:
+    """Call `notify` when a backward pass that a plan could serve reaches one of the outputs."""
+    for tensor in outputs:
+        if tensor.grad_fn is not None:
+            tensor.grad_fn.register_prehook(lambda _: None if torch.is_grad_enabled() else notify())
 
 
 def stages(outputs: Sequence[Tensor]) -> list[Stage]:
@@ -141,37 +168,50 @@ def stages(outputs: Sequence[Tensor]) -> list[Stage]:
     sorter, found = graphlib.TopologicalSorter(parents), []
     sorter.prepare()
     while members := sorter.get_ready():
-        found.append(Stage([*members], sorted({parent for index in members for parent in parents[index]})))
+        found.append(Stage(sorted(members), sorted({parent for index in members for parent in parents[index]})))
         sorter.done(*members)
     return found
 
 
+def _end(tensor: Tensor) -> tuple[Any, int] | None:
+    return (get_gradient_edge(tensor).node, tensor.output_nr) if tensor.requires_grad else None
+
+
+def _edges_between(outputs: Sequence[Tensor], ends: Container[object]) -> dict[tuple[Any, int], None]:
+    """The edges of autograd from the outputs up to the ends, in an order that is the same for equal graphs."""
+    seen: dict[tuple[Any, int], None] = {}
+    waiting: list[Any] = [(tensor.grad_fn, tensor.output_nr) for tensor in outputs]
+    while waiting:
+        if (edge := waiting.pop())[0] is not None and edge not in seen:
+            seen[edge] = None
+            waiting += () if edge in ends else edge[0].next_functions
+    return seen
+
+
+def nodes_between(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Any]:
+    """The nodes of autograd that a call has made, and those of the weights that they lead to."""
+    ends = set(map(_end, inputs))
+    return [*dict.fromkeys(edge[0] for edge in _edges_between(outputs, ends) if edge not in ends)]
+
+
+def leaves(nodes: Sequence[Any]) -> list[Tensor]:
+    return [node.variable for node in nodes if isinstance(node, torch_c._functions.AccumulateGrad)]
+
+
 def reached(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[bool]:
     """For each input, whether gradients flow to it from the outputs."""
-    ends = [get_gradient_edge(tensor).node if tensor.requires_grad else None for tensor in inputs]
-    seen: set[object] = set()
-    waiting = [tensor.grad_fn for tensor in outputs]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [] if node in ends else [following for following, _ in node.next_functions]
+    ends = [*map(_end, inputs)]
+    seen = _edges_between(outputs, ends)
     return [end in seen for end in ends]
 
 
 def attach(
-    outputs: list[Tensor],
-    order: Sequence[Stage],
-    recompute: Recompute,
-    inputs: Sequence[Tensor],
-    weights: Sequence[Tensor],
-) -> Sequence[Tensor]:
-    """`outputs` as results of `inputs` and `weights`. The caller stays free to overwrite its inputs."""
-    copies = [tensor.clone() for tensor in inputs]
-    saved = [tensor for tensor in weights if not tensor.is_inference()]
-    rerun, attached = _Rerun(recompute, len(copies)), [*outputs]
+    outputs: list[Tensor], order: Sequence[Stage], node: Callable[..., Sequence[Tensor]], sources: Sequence[Tensor]
+) -> list[Tensor]:
+    """The outputs with a history. `node` makes a stage's members from them, the stage, its parents and `sources`."""
+    attached = [*outputs]
     for stage in order:
-        parents = [attached[index] for index in stage.parents]
-        results = Replay.apply(outputs, stage, rerun, *parents, *copies, *saved)  # type: ignore[no-untyped-call]
+        results = node(outputs, stage, *[attached[index] for index in stage.parents], *sources)
         for index, tensor in zip(stage.members, results, strict=True):
             attached[index] = tensor
     return attached

@@ -20,6 +20,7 @@ from ovbridge._errors import SetupError
 from ovbridge._torch.locks import fork_safe_lock
 from ovbridge._torch.origins import is_library_class, is_library_file, is_users_hook
 from ovbridge._torch.recorder import Recorder
+from ovbridge._torch.retreat import needs_its_own_call
 from ovbridge._torch.stores import layout_of
 from ovbridge._torch.tensors import torch_c
 
@@ -59,12 +60,15 @@ _SETTINGS = frozenset(
 _HOOKED_CALL = next(
     code for code in torch.nn.Module._call_impl.__code__.co_consts if getattr(code, "co_name", "") == "inner"
 )
+_DATA_PARALLEL = torch.nn.parallel.DistributedDataParallel.forward.__code__
 _ENVIRONMENT_READ = type(os.environ).__getitem__.__code__
 _LOG = logging.Logger._log.__code__
 _LOG_LEVEL = logging.Logger.isEnabledFor.__code__
 # A decorator or a context manager, such as `fork_rng`, can stand between these and the model's code.
 _SEEDING = frozenset(inspect.unwrap(each).__code__ for each in (torch.manual_seed, torch.seed, torch.set_rng_state))
-_WATCHED_LIBRARY_CODE = frozenset(map(id, (_HOOKED_CALL, _ENVIRONMENT_READ, _LOG, _LOG_LEVEL, *_SEEDING)))
+_WATCHED_LIBRARY_CODE = frozenset(
+    map(id, (_HOOKED_CALL, _DATA_PARALLEL, _ENVIRONMENT_READ, _LOG, _LOG_LEVEL, *_SEEDING))
+)
 # These leave their fused kernels, which treat padding differently, if they notice a torch function mode.
 _FAST_PATHS = frozenset(
     layer.forward.__code__
@@ -139,6 +143,11 @@ def _started(recorder: Recorder, code: types.CodeType, frame: types.FrameType) -
         module = frame.f_locals["self"]
         if any(map(is_users_hook, (*module._forward_pre_hooks.values(), *module._forward_hooks.values()))):
             recorder.give_up("forward hook", "a hook must run on every call", "remove the hook")
+        elif recorder.trains and needs_its_own_call(module):
+            recorder.give_up("backward hook", "a hook must run in every backward pass", "remove the hook")
+    elif code is _DATA_PARALLEL:
+        cause = "it has to exchange tensors with the other workers in every call"
+        recorder.give_up("DistributedDataParallel", cause, "compile it, or the module inside it, by itself")
     elif code is _ENVIRONMENT_READ:
         recorder.snapshot.add_environment()
     elif code is _LOG:
@@ -254,6 +263,10 @@ def monitoring(recorder: Recorder) -> Iterator[None]:
             del _recorders[threading.get_ident()]
             if not _recorders:
                 _stop()
+
+
+def current_recorder() -> Recorder | None:
+    return _recorders.get(threading.get_ident())
 
 
 def is_tracing() -> bool:

@@ -28,21 +28,29 @@ class Plan:
             if step["kind"] == "op":
                 step["call"] = find_overload(step["op"], step["overload"])
         self.before_commit, self.after_commit = steps[:commit], steps[commit:]
+        self.backward = [Plan(self._pass(index), host_values) for index in range(self.document["passes"])]
         self.is_random: bool = self.document["random"]
         self.is_direct = self.document["direct"] and set(self.document["outputs"]) <= {
             output["slot"] for output in steps[0]["outputs"]
         }
 
+    def _pass(self, index: int) -> Any:
+        out = ffi.new("ovb_plan**")
+        raise_if_set(lib.ovb_plan_backward(self.handle, index, out))
+        return out[0]
+
 
 class Run:
     """The state of one call of a plan."""
 
-    def __init__(self, plan: Plan, externals: Sequence[Tensor], input_count: int) -> None:
+    def __init__(self, plan: Plan, externals: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+        """`inputs` are those of the call, which give the sizes."""
+        self.generator = torch.get_rng_state() if plan.is_random else None  # As it was before the call.
         self._plan = plan
         self._slots: list[Any] = [*externals, *[None] * (plan.document["slot_count"] - len(externals))]
         self._sizes = ffi.new("int64_t[]", plan.document["size_count"] + 1)
         if plan.document["size_count"]:
-            raise_if_set(lib.ovb_plan_sizes(plan.handle, describe(externals[:input_count]), input_count, self._sizes))
+            raise_if_set(lib.ovb_plan_sizes(plan.handle, describe(inputs), len(inputs), self._sizes))
 
     def compute(self, custom_results: CustomResults | None = None) -> None:
         """Run the steps that change nothing. Custom ops with an entry in `custom_results` are not run again."""
@@ -95,3 +103,16 @@ class Run:
             results = tensors_in(step["call"](**arguments))
         for slot, tensor in zip(step["results"], results, strict=True):
             self._slots[slot] = tensor
+
+
+def attempt(plan: Plan, externals: Sequence[Tensor], inputs: Sequence[Tensor]) -> Run | None:
+    """A run up to its commit, or None if the plan does not serve these values. Then nothing has changed."""
+    run = None
+    try:
+        run = Run(plan, externals, inputs)
+        run.compute()
+    except Exception:
+        if run is not None and run.generator is not None:
+            torch.set_rng_state(run.generator)
+        return None
+    return run

@@ -1,8 +1,9 @@
 """Runs each op that reaches the dispatcher, and reports it to a trace in the core."""
 
 import sys
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from time import perf_counter
 from types import FrameType
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ovbridge._errors import Error
+from ovbridge._errors import Error, UnsupportedOpError
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._report import Fallback
 from ovbridge._torch.documents import to_document
@@ -24,6 +25,10 @@ _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 class _NotDecomposable(Exception):
     """Ends a decomposition that has left the ops that the core can be told about."""
+
+
+class Stopped(BaseException):
+    """Ends a run that nobody asked for, before it does what could not be undone. The model's handlers let it pass."""
 
 
 class Recorder:
@@ -49,6 +54,9 @@ class Recorder:
         self.busy = False  # Whether the code that runs now is ours or an op's, and not the model's.
         self.torch_function = ""  # The function of PyTorch that the model's code is in the middle of calling.
         self.is_function_foreign = False  # Whether that may itself be the model's code.
+        self.stops_at_problem = False
+        self.paused = False  # Whether the ops that run now are no part of the call.
+        self.trains = False  # Whether the call is part of training, so that its weights are about to change.
         self.op_count = 0
         self._needs = ffi.new("ovb_needs*")
         self._storages: dict[int, StorageWeakRef] = {}
@@ -105,6 +113,8 @@ class Recorder:
         if self.problem is None and op not in self.tolerated:
             self.problem = Fallback(op, self.location()[0] if module is None else module, cause, remedy)
             self.may_pass = may_pass
+        if self.problem and self.stops_at_problem:
+            raise Stopped
 
     def read(self, how: str, tensor: Tensor) -> None:
         """The model's code has taken a tensor's values without the dispatcher."""
@@ -115,11 +125,14 @@ class Recorder:
             if self._accepted(how, lib.ovb_trace_read(self.handle, document, describe(shown), self._needs)):
                 self._meet_needs(shown)
 
-    def record_outputs(self, outputs: Sequence[Tensor]) -> None:
+    def record_outputs(self, outputs: Sequence[Tensor], record: Callable[..., Any] = lib.ovb_trace_outputs) -> None:
         shown = [self.shown(tensor) for tensor in outputs]
         if self._admit("return", shown):
-            raise_if_set(lib.ovb_trace_outputs(self.handle, describe(shown), len(shown), self._needs))
+            raise_if_set(record(self.handle, describe(shown), len(shown), self._needs))
             self._meet_needs(shown)
+
+    def has_written(self, tensor: Tensor) -> bool:
+        return storage_id(tensor) in self.originals
 
     def as_before(self, externals: Sequence[Tensor]) -> list[Tensor]:
         """Externals with the values that they had before the call."""
@@ -147,7 +160,7 @@ class Recorder:
             self.busy = was_busy
 
     def _dispatch(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if op.is_query:
+        if op.is_query or self.paused:
             return self.run(op, args, kwargs)
         if self._decomposing and op.is_primitive:
             with self.recording():
@@ -212,11 +225,13 @@ class Recorder:
             return self.run(op, args, kwargs)
         self._meet_needs(tensors, is_literal)
         parts = self._decompose(op, args, kwargs) if op.decomposition else None
+        start = perf_counter()
         try:
             result = self.run(op, args, kwargs)
         except Exception:
             self._fail(op)
             raise
+        seconds = perf_counter() - start
         results = tensors_in(result)
         if self._decomposing and any(oddity(self.shown(tensor)) for tensor in results):
             self._fail(op)
@@ -224,7 +239,7 @@ class Recorder:
         if op.is_custom:
             written = tensors_in([arguments[name] for name in writes])
             self.custom_results[source] = (self._copies(results), self._copies(written))
-        self._return(op, results, parts)
+        self._return(op, results, parts, seconds)
         return result
 
     def _fail(self, op: Op) -> None:
@@ -245,8 +260,8 @@ class Recorder:
         finally:
             self._decomposing.pop()
 
-    def _return(self, op: Op, results: list[Tensor], parts: list[Tensor] | None) -> None:
-        document = self.returned(results)
+    def _return(self, op: Op, results: list[Tensor], parts: list[Tensor] | None, seconds: float) -> None:
+        document = self.returned(results) | ({"seconds": seconds} if self.trains else {})
         shown = [self.shown(tensor) for tensor in results]
         if parts is not None:
             parts = [self.shown(tensor) for tensor in parts]
@@ -283,6 +298,8 @@ class Recorder:
     def _accepted(self, op_name: str, error: Any) -> bool:
         try:
             raise_if_set(error)
+        except UnsupportedOpError as refusal:
+            self.give_up(op_name, str(refusal), "write to a copy")
         except Error as failure:
             self.give_up(op_name, f"it could not be recorded: {failure}", "report this as a bug in ovbridge")
         return self.problem is None

@@ -2,8 +2,11 @@
 
 import random
 import sys
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import numpy
@@ -61,10 +64,17 @@ class Recording:
     asked_about_gradients: list[Tensor] = field(default_factory=list)
     weights: dict[int, Weight] = field(default_factory=dict)  # The watched externals, by position.
 
+    @contextmanager
+    def watching(self, base_frame: FrameType) -> Iterator[None]:
+        """Report all that this thread does to the recorder."""
+        reads = HostReads(self.recorder)
+        with monitoring(self.recorder), self.recorder.recording(base_frame), reads.watching():
+            yield
+        self.asked_about_gradients += reads.asked_about_gradients.values()
+
     def run(self, function: Callable[..., Any]) -> None:
         """Make the call. Its exceptions pass through. What stands in the way of a replay is left in the recorder."""
         recorder, snapshot = self.recorder, self.recorder.snapshot
-        reads = HostReads(recorder)
         given = [*recorder.externals, *snapshot.tensors]
         snapshot.reread_caches()
         before = [_properties(tensor) for tensor in given], current_modes(), _host_generators()
@@ -72,14 +82,13 @@ class Recording:
         cached = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
         try:
-            with monitoring(recorder), recorder.recording(sys._getframe()), reads.watching():
+            with self.watching(sys._getframe()):
                 self.result = self.call.run(function)
         finally:
             torch.set_autocast_cache_enabled(cached)
         self.changes = snapshot.changes()
         if snapshot.reread_caches():
             recorder.give_up("lru_cache", "the call keeps adding tensors to a cache", _MOVE_OUT, may_pass=True)
-        self.asked_about_gradients = [*reads.asked_about_gradients.values()]
         snapshot.index_storages()
         after = [_properties(tensor) for tensor in given], current_modes(), _host_generators()
         for old, new, what in zip(before, after, _SURROUNDINGS, strict=True):
@@ -107,10 +116,26 @@ class Recording:
         for tensor in map(recorder.shown, self.outputs):
             if tensor.requires_grad and tensor.is_leaf and not tensor._is_view():
                 recorder.give_up("return", "the call makes a new tensor that requires gradients", _MOVE_OUT)
+        self.check_captured()
+
+    def check_captured(self) -> None:
+        recorder, snapshot = self.recorder, self.recorder.snapshot
+        snapshot.index_storages()
         for position, tensor in enumerate(recorder.externals[recorder.input_count :], recorder.input_count):
             if position not in recorder.literals and not snapshot.shares_memory(tensor) and tensor.numel():
                 cause = "a tensor comes from somewhere that tracing cannot see, such as another thread or a cache"
                 recorder.give_up("unseen work", cause, "pass it in, or keep it on the module", may_pass=True)
+
+    def gradient_obstacle(self) -> str | None:
+        """Why one node of autograd cannot stand for the call."""
+        recorder = self.recorder
+        if any(tensor.grad_fn is not None for tensor in recorder.externals[recorder.input_count :]):
+            return "a tensor of the model has a gradient history"
+        storages = [storage_id(recorder.shown(tensor)) for tensor in self.outputs]
+        shared = Counter([*storages, *map(storage_id, recorder.externals)])
+        if any(shared[key] > 1 and t.grad_fn is not None for key, t in zip(storages, self.outputs, strict=True)):
+            return "an output shares memory with another tensor"
+        return None
 
     def output_names(self) -> list[str]:
         """`output` with the keys that lead to each, or those keys alone if the first is a name."""
@@ -140,7 +165,8 @@ class Recording:
             for position, tensor in enumerate(recorder.externals)
             if position >= recorder.input_count
             and id(tensor) in marked
-            and storage_id(tensor) not in recorder.originals
+            and not recorder.has_written(tensor)
+            and not (recorder.trains and tensor.requires_grad)
         }
 
 

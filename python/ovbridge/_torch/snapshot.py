@@ -21,6 +21,7 @@ import torch
 from torch import Tensor
 from torch.autograd.profiler import record_function
 from torch.nn import Module
+from torch.nn.modules.module import _global_backward_hooks, _global_backward_pre_hooks
 
 from ovbridge._torch import guard, stores
 from ovbridge._torch.calls import Call
@@ -34,6 +35,7 @@ MAX_COST = 30_000
 MAX_OBJECTS = 1_000_000
 
 _HOOKS = frozenset({"_forward_hooks", "_forward_pre_hooks"})
+_BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 # The attributes of a module that no forward call reads.
 _BOOKKEEPING = frozenset(vars(Module())) - REGISTRIES - _HOOKS - {"training"}
 
@@ -129,6 +131,14 @@ class Snapshot:
     def _read_cache(self, node: CacheNode) -> None:
         self._follow(node.read(), Place("a cached result", "", ""))
         self._drain()
+
+    def add_backward_hooks(self) -> None:
+        """Take in whether modules have backward hooks, which a compiled backward pass would not run."""
+        own = [vars(module)[name] for module, _ in self.modules.values() for name in _BACKWARD_HOOKS]
+        for hooks in (*own, _global_backward_hooks, _global_backward_pre_hooks):
+            if id(hooks) not in self.objects:
+                self.objects[id(hooks)] = hooks
+                self._add_store(hooks, stores.ORDERED_ITEMS, _ROOT, [*hooks])
 
     def add_environment(self) -> None:
         self._follow([vars(os.environ)["_data"]], Place("os.environ", "", ""))

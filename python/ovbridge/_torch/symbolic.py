@@ -13,9 +13,10 @@ from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch.calls import Call, Tag, substituted
 from ovbridge._torch.documents import to_document
 from ovbridge._torch.monitor import is_tracing
+from ovbridge._torch.recorder import Stopped
 from ovbridge._torch.recording import Recording
 from ovbridge._torch.snapshot import Snapshot
-from ovbridge._torch.symbolic_recorder import Stopped, SymbolicRecorder
+from ovbridge._torch.symbolic_recorder import SymbolicRecorder
 from ovbridge._torch.symbolic_sizes import Size, traced_value
 from ovbridge._torch.symbolic_tensors import size_oblivious
 from ovbridge._torch.tensors import describe, torch_c

@@ -29,15 +29,12 @@ from ovbridge._torch.symbolic_tensors import Fakes, shadow, symbolic_numbers
 from ovbridge._torch.tensors import storage_id, tensors_in
 
 
-class Stopped(BaseException):
-    """Ends a side trace before it does what could not be undone. The model's own handlers let it pass."""
-
-
 class SymbolicRecorder(Recorder):
     """The recorder of a side trace. It stops the call at its first problem."""
 
     def __init__(self, inputs: Sequence[Tensor], snapshot: Snapshot, tolerated: Container[str] = ()) -> None:
         super().__init__(None, inputs, snapshot, tolerated)
+        self.stops_at_problem = True
         self.symbols = Symbols(self._place)
         self.fakes = Fakes(self.symbols)
         self.script = Script()
@@ -59,18 +56,13 @@ class SymbolicRecorder(Recorder):
     def returned(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
         return {"sizes": [self.symbols.express_shape(tensor.shape) for tensor in tensors]}
 
-    def give_up(self, op: str, cause: str, remedy: str, **details: Any) -> None:
-        super().give_up(op, cause, remedy, **details)
-        if self.problem:
-            raise Stopped
-
     def read(self, how: str, tensor: Tensor) -> None:
         self.script.add(how, tensor)
         super().read(how, tensor)
 
-    def record_outputs(self, outputs: Sequence[Tensor]) -> None:
+    def record_outputs(self, outputs: Sequence[Tensor], *how: Any) -> None:
         self._note_reads([*outputs, *self.externals])
-        super().record_outputs(outputs)
+        super().record_outputs(outputs, *how)
 
     def run(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         real_args, real_kwargs = tree_map(shadow, (args, kwargs))

@@ -1,7 +1,7 @@
 """Begins a trace, and has the core check the plan that it makes from it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -37,19 +37,29 @@ def trace_document(trace: Any) -> Any:
     return take_json(out)
 
 
-def verify(function_handle: Any, plan: Plan, recorder: Recorder, ticket: Ticket, generator: torch.Tensor) -> Any:
+def verify(
+    function_handle: Any,
+    plan: Plan,
+    recorder: Recorder,
+    ticket: Ticket,
+    generator: torch.Tensor,
+    seeds: Sequence[Sequence[torch.Tensor]],
+) -> Any:
     """Run a plan on what the traced call was given, and return the core's next decision."""
     results, failure = [], ffi.NULL
     moved = torch.get_rng_state()
     torch.set_rng_state(generator)
     try:
-        run = Run(
-            plan,
-            recorder.as_before([*recorder.externals[: recorder.input_count], *ticket.captured]),
-            recorder.input_count,
-        )
-        run.compute(dict(zip(ticket.custom_calls, recorder.custom_results.values(), strict=True)))
-        results = run.tensors("verify")
+        inputs = recorder.externals[: recorder.input_count]
+        custom_results = dict(zip(ticket.custom_calls, recorder.custom_results.values(), strict=True))
+        run = Run(plan, recorder.as_before([*inputs, *ticket.captured]), inputs)
+        run.compute(custom_results)
+        results, after_call = run.tensors("verify"), torch.get_rng_state()
+        for backward, its_seeds in zip(plan.backward, seeds, strict=True):
+            torch.set_rng_state(after_call)
+            its_run = Run(backward, [*run.tensors("saved"), *its_seeds], inputs)
+            its_run.compute(custom_results)
+            results += its_run.tensors("verify")
     except Exception as error:
         failure = str(error).encode(errors="replace")
     finally:

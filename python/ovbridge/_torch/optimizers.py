@@ -1,0 +1,117 @@
+"""Has the core clip gradients and update weights in place of SGD, Adam and AdamW, on the optimizer's own state."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+from ovbridge._native import ffi, lib, raise_if_set
+from ovbridge._torch.tensors import PLAIN_TENSORS
+
+# The two halves of `ovb_update`.
+_pack_settings = struct.Struct("2q6d").pack
+_pack_weight = struct.Struct("q6Pq").pack
+_UPDATES = ffi.typeof("ovb_update[]")
+_FUSED = (SGD, Adam, AdamW)
+
+
+def zero_grad(optimizer: Optimizer) -> None:
+    if type(optimizer) not in _FUSED:
+        optimizer.zero_grad()
+        return
+    for group in optimizer.param_groups:  # The method's own wrappers take as long as a small step does.
+        for weight in group["params"]:
+            weight.grad = None
+
+
+def clip(optimizer: Optimizer, max_norm: float | None) -> Tensor | None:
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    return None if max_norm is None else torch.nn.utils.clip_grad_norm_(weights, max_norm)
+
+
+def update(optimizer: Optimizer, max_norm: float | None) -> Tensor | None:
+    """Do what `clip_grad_norm_` and `optimizer.step()` do. Return the norm before clipping, if there is a limit."""
+    if (fused := _describe(optimizer)) is None:
+        total = clip(optimizer, max_norm)
+        optimizer.step()
+        return total
+    packed, written = fused
+    updates, norm = ffi.from_buffer(_UPDATES, packed), ffi.new("double*")
+    limit = -1 if max_norm is None else max_norm
+    raise_if_set(lib.ovb_update_weights(updates, len(updates), limit, torch.get_num_threads(), norm))
+    torch.autograd.graph.increment_version(written)
+    vars(optimizer)["_opt_called"] = True  # A scheduler warns if it steps first.
+    return None if max_norm is None else torch.scalar_tensor(norm[0])
+
+
+def _is_plain(optimizer: Optimizer) -> bool:
+    """Whether nothing but the textbook update would run in `step`."""
+    own_step = vars(optimizer).get("step")
+    return (
+        type(optimizer) in _FUSED
+        and (own_step is None or hasattr(own_step, "_wrapped_by_lr_sched"))
+        and not (optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+        and not (_global_optimizer_pre_hooks or _global_optimizer_post_hooks)
+    )
+
+
+def _settings(optimizer: Optimizer, group: Mapping[str, Any]) -> tuple[bytes, tuple[str, ...]]:
+    """A group's half of `ovb_update`, and the keys of the state that it takes, in their order there."""
+    common = group["maximize"], group["lr"], group["weight_decay"]
+    if isinstance(optimizer, SGD):
+        rule = lib.OVB_RULE_NESTEROV if group["nesterov"] else lib.OVB_RULE_SGD
+        keys: tuple[str, ...] = ("momentum_buffer",) if group["momentum"] else ()
+        return _pack_settings(rule, *common, group["momentum"], group["dampening"], 0, 0), keys
+    rule = lib.OVB_RULE_ADAMW if group["decoupled_weight_decay"] else lib.OVB_RULE_ADAM
+    keys = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq") if group["amsgrad"] else ("exp_avg", "exp_avg_sq")
+    return _pack_settings(rule, *common, group["betas"][0], 0, group["betas"][1], group["eps"]), keys
+
+
+def _is_float32(tensor: Any) -> bool:
+    return (
+        type(tensor) in PLAIN_TENSORS
+        and tensor.dtype is torch.float32
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+    )
+
+
+def _is_dense(weight: Tensor) -> bool:
+    return weight.is_contiguous() or weight.permute(weight.dim_order()).is_contiguous()
+
+
+def _lies_like(tensor: Any, weight: Tensor) -> bool:
+    if not _is_float32(tensor) or tensor.shape != weight.shape:
+        return False
+    ours, theirs = tensor.stride(), weight.stride()
+    return ours == theirs or all(a == b or size == 1 for a, b, size in zip(ours, theirs, weight.shape, strict=True))
+
+
+def _describe(optimizer: Optimizer) -> tuple[bytes, list[Tensor]] | None:
+    """An `ovb_update[]` and the weights in it, or None if the optimizer has to run itself."""
+    if not _is_plain(optimizer):
+        return None
+    parts, weights, is_adam = [], [], not isinstance(optimizer, SGD)
+    for group in optimizer.param_groups:
+        if group["differentiable"] or group.get("capturable"):
+            return None
+        settings, keys = _settings(optimizer, group)
+        for weight in group["params"]:
+            if (gradient := weight.grad) is None:
+                continue
+            state = optimizer.state.get(weight, {})
+            arrays, counter = [gradient, *map(state.get, keys)], state.get("step")
+            if not (_is_float32(weight) and _is_dense(weight) and all(_lies_like(each, weight) for each in arrays)):
+                return None
+            if is_adam and not (_is_float32(counter) and counter.numel() == 1):
+                return None
+            # Asking for the address is also what tells a plan that has folded this weight.
+            addresses = [weight.data_ptr(), *map(Tensor.data_ptr, arrays), 0, 0, 0][:5]
+            parts += settings, _pack_weight(weight.numel(), *addresses, counter.data_ptr() if is_adam else 0, 0)
+            weights.append(weight)
+    is_each_once = len(set(map(id, weights))) == len(weights)
+    return (b"".join(parts), weights) if is_each_once else None
