@@ -7,7 +7,7 @@ namespace OvBridge;
 [JsonSourceGenerationOptions(
     PropertyNamingPolicy = JsonKnownNamingPolicy.SnakeCaseLower, UseStringEnumConverter = true)]
 [JsonSerializable(typeof(Options), TypeInfoPropertyName = "CoreOptions")]
-[JsonSerializable(typeof(Report))]
+[JsonSerializable(typeof(ReportDocument))]
 [JsonSerializable(typeof(LogMessage[]))]
 [JsonSerializable(typeof(ModelDescription))]
 [JsonSerializable(typeof(string[]))]

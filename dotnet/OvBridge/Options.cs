@@ -58,6 +58,9 @@ public sealed record Options
     /// <summary>A folder that keeps compiled models, calibration and tuning for later processes.</summary>
     public string? CacheDir { get; init; }
 
+    /// <summary>The most that <see cref="CacheDir"/> holds, in megabytes. The default is 4096.</summary>
+    public long? CacheLimitMb { get; init; }
+
     /// <summary>Threads for one call on the CPU. The default, 0, chooses by the size of the model.</summary>
     public int? Threads { get; init; }
 

@@ -12,50 +12,85 @@ public sealed record Fallback(string Op, string Module, string Cause, string Rem
 /// <summary>What has run on OpenVINO so far, and what has not and why. It prints as a table.</summary>
 public sealed class Report
 {
-    [JsonConstructor]
-    internal Report(
-        IReadOnlyDictionary<string, long> ranOnOpenVino,
-        IReadOnlyList<Fallback> fellBack,
-        long traces,
-        long compiles,
-        long replays,
-        string precision,
-        string table) =>
-        (RanOnOpenVino, FellBack, Traces, Compiles, Replays, Precision, Table) =
-        (ranOnOpenVino, fellBack, traces, compiles, replays, precision, table);
+    private readonly ReportHandle _handle;
+    private readonly ReportDocument _document;
+
+    private Report(ReportHandle handle)
+    {
+        _handle = handle;
+        Native.ovb_report_freeze(handle).ThrowIfSet();
+        _document = CoreJson.Parse<ReportDocument>(ToJson());
+    }
 
     /// <summary>A count for each ATen op that OpenVINO ran, by a name such as <c>aten::relu</c>.</summary>
-    [JsonPropertyName("ran_on_openvino")]
-    public IReadOnlyDictionary<string, long> RanOnOpenVino { get; }
+    public IReadOnlyDictionary<string, long> RanOnOpenVino => _document.RanOnOpenVino;
 
     /// <summary>What ran in the framework instead.</summary>
-    public IReadOnlyList<Fallback> FellBack { get; }
+    public IReadOnlyList<Fallback> FellBack => _document.FellBack;
 
     /// <summary>How many calls ran eagerly to be recorded.</summary>
-    public long Traces { get; }
+    public long Traces => _document.Traces;
 
     /// <summary>How many plans were compiled.</summary>
-    public long Compiles { get; }
+    public long Compiles => _document.Compiles;
 
     /// <summary>How many calls a compiled plan served.</summary>
-    public long Replays { get; }
+    public long Replays => _document.Replays;
 
     /// <summary>The precision that OpenVINO computes in.</summary>
-    public string Precision { get; }
+    public string Precision => _document.Precision;
 
-    [JsonInclude]
-    internal string Table { get; }
+    /// <summary>What else is worth knowing, such as a name in <see cref="Options.DisabledOps"/> that no op has.</summary>
+    public IReadOnlyList<string> Notes => _document.Notes;
+
+    /// <summary>
+    /// With <see cref="Options.Profile"/>: OpenVINO's time over all replays for each module and its children. The
+    /// root's path is empty.
+    /// </summary>
+    public IReadOnlyDictionary<string, double> SecondsByModule => _document.SecondsByModule;
+
+    /// <summary>With <see cref="Options.Profile"/>: OpenVINO's time over all replays for each op.</summary>
+    public IReadOnlyDictionary<string, double> SecondsByOp => _document.SecondsByOp;
 
     /// <summary>The report as a table.</summary>
-    public override string ToString() => Table;
+    public override string ToString()
+    {
+        Native.ovb_report_table(_handle, out string table).ThrowIfSet();
+        return table;
+    }
+
+    /// <summary>All of the report, as JSON.</summary>
+    public string ToJson()
+    {
+        Native.ovb_report_json(_handle, out string json).ThrowIfSet();
+        return json;
+    }
+
+    /// <summary>A page with the module tree, which needs no other file.</summary>
+    public string ToHtml()
+    {
+        Native.ovb_report_html(_handle, out string html).ThrowIfSet();
+        return html;
+    }
+
+    /// <summary>Writes or replaces a file, in the form that its extension names: .html, .json or .txt.</summary>
+    /// <exception cref="OvBridgeException">The extension is another, or the file cannot be written.</exception>
+    public void Save(string path) => Native.ovb_report_save(_handle, path).ThrowIfSet();
 
     internal static Report Of(FunctionHandle function)
     {
         Native.ovb_function_report(function, out ReportHandle report).ThrowIfSet();
-        using (report)
-        {
-            Native.ovb_report_json(report, out string json).ThrowIfSet();
-            return CoreJson.Parse<Report>(json);
-        }
+        return new Report(report);
     }
 }
+
+internal sealed record ReportDocument(
+    [property: JsonPropertyName("ran_on_openvino")] Dictionary<string, long> RanOnOpenVino,
+    Fallback[] FellBack,
+    long Traces,
+    long Compiles,
+    long Replays,
+    string Precision,
+    string[] Notes,
+    Dictionary<string, double> SecondsByModule,
+    Dictionary<string, double> SecondsByOp);

@@ -219,18 +219,4 @@ std::string write_plan(const plan::Plan& plan) {
                  {"steps", steps}});
 }
 
-std::string write_report(const plan::Report::Totals& totals) {
-  Json fell_back = Json::array();
-  for (const Fallback& each : totals.fell_back) {
-    fell_back.push_back({{"op", each.op}, {"module", each.module}, {"cause", each.cause}, {"remedy", each.remedy}});
-  }
-  return dumped({{"ran_on_openvino", totals.ran_on_openvino},
-                 {"fell_back", fell_back},
-                 {"traces", totals.traces},
-                 {"compiles", totals.compiles},
-                 {"replays", totals.replays},
-                 {"precision", "f32"},
-                 {"table", totals.table()}});
-}
-
 }  // namespace ovb::abi

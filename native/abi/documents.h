@@ -27,6 +27,5 @@ Fallback read_fallback(std::string_view json);
 std::string write_request(int64_t ticket, const function::Request& request, bool symbolic_host);
 std::string write_poll(const Ints& tickets, const std::optional<std::string>& warning);
 std::string write_plan(const plan::Plan& plan);
-std::string write_report(const plan::Report::Totals& totals);
 
 }  // namespace ovb::abi

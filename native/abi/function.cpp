@@ -83,23 +83,6 @@ ovb_error* ovb_function_report(const ovb_function* function, ovb_report** out) {
   return guarded([&] { not_null(out, "out") = new ovb_report{get(function).reporter().report()}; });
 }
 
-ovb_error* ovb_report_start(ovb_report** out) {
-  return guarded([&] { not_null(out, "out") = new ovb_report{plan::Report::start()}; });
-}
-
-void ovb_report_stop(ovb_report* report) {
-  if (report != nullptr) report->report->stop();
-}
-
-ovb_error* ovb_report_json(const ovb_report* report, char** json) {
-  return guarded([&] { not_null(json, "json") = new_text(write_report(not_null(report, "report").report->totals())); });
-}
-
-void ovb_report_free(ovb_report* report) {
-  ovb_report_stop(report);
-  delete report;
-}
-
 void ovb_plan_free(ovb_plan* plan) { delete plan; }
 
 ovb_error* ovb_plan_json(const ovb_plan* plan, char** json) {

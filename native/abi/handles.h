@@ -5,6 +5,7 @@
 
 struct ovb_report {
   std::shared_ptr<ovb::plan::Report> report;
+  std::optional<ovb::plan::Report::Totals> frozen = {};
 };
 
 struct ovb_function {

@@ -4,12 +4,21 @@
 #include "abi/boundary.h"
 #include "base/log.h"
 #include "base/options.h"
+#include "runtime/api.h"
 #include "runtime/devices.h"
 #include "runtime/library.h"
 
 using ovb::abi::guarded;
 using ovb::abi::not_null;
 using ovb::abi::utf8;
+
+namespace {
+
+char* new_json(const nlohmann::json& json) {
+  return ovb::abi::new_text(json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+}  // namespace
 
 const char* ovb_version() { return OVB_VERSION; }
 
@@ -20,8 +29,26 @@ ovb_error* ovb_add_library_folder(const char* folder) {
 ovb_error* ovb_devices(char** json) {
   return guarded([&] {
     not_null(json, "json") = nullptr;
-    *json = ovb::abi::new_text(nlohmann::json(ovb::runtime::devices()).dump());
+    *json = new_json(ovb::runtime::devices());
   });
+}
+
+ovb_error* ovb_openvino_json(char** json) {
+  return guarded([&] {
+    namespace runtime = ovb::runtime;
+    not_null(json, "json") = nullptr;
+    nlohmann::json devices = nlohmann::json::array();
+    for (const std::string& name : runtime::devices()) {
+      devices.push_back({{"name", name},
+                         {"hardware", runtime::hardware_of(name)},
+                         {"capabilities", runtime::property_of(name, "OPTIMIZATION_CAPABILITIES").value_or("")}});
+    }
+    *json = new_json({{"version", runtime::api().version}, {"path", runtime::api().path}, {"devices", devices}});
+  });
+}
+
+ovb_error* ovb_option_names(char** json) {
+  return guarded([&] { not_null(json, "json") = new_json(ovb::option_names()); });
 }
 
 ovb_error* ovb_configure(const char* options_json) {
@@ -37,7 +64,7 @@ ovb_error* ovb_log_take(char** json) {
     nlohmann::json messages = nlohmann::json::array();
     for (const auto& [level, text] : ovb::log::take())
       messages.push_back({{"level", kLevels.at(static_cast<size_t>(level))}, {"text", text}});
-    *json = ovb::abi::new_text(messages.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    *json = new_json(messages);
   });
 }
 

@@ -20,6 +20,7 @@ using Json = nlohmann::json;
 
 constexpr int kMaxNesting = 8;
 constexpr int64_t kMaxThreads = 4096;
+constexpr int64_t kMaxCacheMb = int64_t{1} << 40;
 constexpr size_t kMaxQuoted = 200;
 
 // A value is not of the form that its option takes. The table says which form that is.
@@ -196,6 +197,8 @@ constexpr std::array kOptions = {
     Option{"disabled_ops", R"(a list of op names, such as ["aten::relu"])", read_disabled_ops},
     Option{"cache_dir", "the path of a folder",
            [](const Json& value, Options& options) { options.cache_dir = folder(value); }},
+    Option{"cache_limit_mb", "a whole number of megabytes, from 1 up",
+           [](const Json& value, Options& options) { options.cache_limit_mb = integer(value, 1, kMaxCacheMb); }},
     Option{"threads", "a whole number from 0 (automatic) to 4096",
            [](const Json& value, Options& options) { options.threads = integer(value, 0, kMaxThreads); }},
     Option{"optimize_for", R"("latency" or "throughput")", read_goal},
@@ -213,13 +216,11 @@ constexpr std::array kOptions = {
 
 const Option& find_option(const std::string& name) {
   const std::string typed = word(name);
-  std::vector<std::string> names;
   for (const Option& option : kOptions) {
     if (typed == option.name) return option;
-    names.emplace_back(option.name);
   }
   throw Error(OVB_CODE_INVALID_ARGUMENT,
-              text("Unknown option ", quoted(Json(name)), ". The options are: ", strings::joined(names), "."));
+              text("Unknown option ", quoted(Json(name)), ". The options are: ", strings::joined(option_names()), "."));
 }
 
 void set(const Option& option, const Json& value, std::string_view source, Options& options) {
@@ -293,6 +294,12 @@ Options Options::parse(std::string_view json) {
   }
   if (!options.fallback) options.placement = Placement::openvino;
   return options;
+}
+
+std::vector<std::string> option_names() {
+  std::vector<std::string> names;
+  std::ranges::transform(kOptions, std::back_inserter(names), &Option::name);
+  return names;
 }
 
 void configure(std::string_view json) {

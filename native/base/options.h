@@ -45,7 +45,8 @@ struct Options {
   int64_t threads = 0;                    // 0 lets ovbridge choose.
   Goal optimize_for = Goal::latency;
   std::string cache_dir;  // Empty for no cache.
-  std::string dump_dir;   // Empty for no dumps.
+  int64_t cache_limit_mb = 4096;
+  std::string dump_dir;  // Empty for no dumps.
   bool profile = false;
   Switch enabled = Switch::fixed(true);
   std::map<std::string, std::string> config;
@@ -58,6 +59,8 @@ struct Options {
   // A JSON object laid over configure(), which is laid over the OVBRIDGE_* variables.
   static Options parse(std::string_view json);
 };
+
+std::vector<std::string> option_names();
 
 void configure(std::string_view json);
 

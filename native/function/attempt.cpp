@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "function/function.h"
+#include "plan/inference_failure.h"
 #include "trace/compare.h"
 #include "trace/generalise.h"
 #include "trace/pins.h"
@@ -236,6 +237,8 @@ Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std
     const std::lock_guard lock(mutex_);
     on_trial_.reset();
   }
+  if (const auto fault = plan::take_inference_failure(); fault && failure)
+    return reject(attempt, inference_fallback(*fault));
   const plan::Lessons learnt = attempt.candidate->plan->trial_lessons();
   if (failure && learnt.on_host.size() + learnt.unlimited.size() > 0 && attempt.amendments++ < kMaxAmendments) {
     attempt.lessons.on_host.insert(learnt.on_host.begin(), learnt.on_host.end());

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "base/log.h"
+#include "plan/inference_failure.h"
 #include "runtime/model.h"
 
 namespace ovb::function {
@@ -13,13 +15,15 @@ constexpr size_t kMaxContexts = 64;
 constexpr double kMaxTraces = 48;
 constexpr double kWearPerReplay = 0.25;
 constexpr double kWearPerEagerCall = 0.01;
+// OpenVINO may fail for a moment, as when memory is short. If it keeps failing, the plans are made anew.
+constexpr double kMaxInferenceFailures = 2;
 
 }  // namespace
 
 Function::Function(Options options, std::string module, const Function* parent)
     : options_(std::move(options)),
       module_(std::move(module)),
-      reporter_(std::make_shared<plan::Reporter>(parent != nullptr ? parent->reporter_.get() : nullptr)) {
+      reporter_(std::make_shared<plan::Reporter>(parent != nullptr ? parent->reporter_.get() : nullptr, module_)) {
   if (parent != nullptr) options_.dynamic.clear();  // It speaks of the parent's arguments.
   if (parent == nullptr && options_.enabled && !runtime::is_forked()) runtime::require_device(options_.device);
 }
@@ -38,6 +42,17 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
   if (!options_.enabled || runtime::is_forked()) return {OVB_ACTION_EAGER};
   const std::lock_guard lock(mutex_);
   Context& known = context(key);
+  if (const auto failure = plan::take_inference_failure(); failure && attempt > 0) {
+    if (++known.inference_failures > kMaxInferenceFailures) {
+      known.variants.clear();
+      known.inference_failures = 0;
+    }
+    const Fallback reason = inference_fallback(*failure);
+    raise_if_no_fallback({reason});
+    reporter_->placed({{}, {reason}});
+    log::warning(text("A call of ", reporter_->subject(), " runs in the framework. ", *failure));
+    return {OVB_ACTION_EAGER};
+  }
   if (known.verdict) {
     raise_if_no_fallback(known.reason.fell_back);
     reporter_->reused(known.reason);
@@ -56,6 +71,7 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
     const double wear = attempt == 0 ? kWearPerReplay : 0;
     known.misses = std::max(known.misses - wear, 0.0);
     known.traces = std::max(known.traces - wear, 0.0);
+    known.inference_failures = std::max(known.inference_failures - wear, 0.0);
     variant.last_used = clock_;
     return {OVB_ACTION_REPLAY, variant.ticket};
   }
@@ -104,7 +120,13 @@ void Function::drop(int64_t key, bool weights_changed) {
   if (found == contexts_.end()) return;
   const int changes = found->second.weight_changes + (found->second.variants.empty() ? 0 : 1);
   contexts_.erase(found);
-  if (weights_changed) context(key).weight_changes = changes;
+  if (!weights_changed) return;
+  context(key).weight_changes = changes;
+  log::info(text("The weights of ", reporter_->subject(), " have changed, so it is traced again."));
+}
+
+Fallback Function::inference_fallback(const std::string& failure) const {
+  return {.module = module_, .cause = failure, .remedy = "check the device and its memory, or choose another device"};
 }
 
 void Function::raise_if_no_fallback(const std::vector<Fallback>& fallbacks) const {

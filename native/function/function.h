@@ -66,15 +66,17 @@ class Function {
     std::deque<Variant> pending;         // Traces that wait for a second one like them.
     ShapeHistory shapes;
     std::optional<ovb_action> verdict;
-    plan::Summary reason;       // For the verdict, or for the eager calls.
-    double misses = 0;          // Paths that were traced in vain. Replays wear it down.
-    double traces = 0;          // Likewise for all traces.
-    bool failed_check = false;  // Since the last trace.
+    plan::Summary reason;           // For the verdict, or for the eager calls.
+    double misses = 0;              // Paths that were traced in vain. Replays wear it down.
+    double traces = 0;              // Likewise for all traces.
+    double inference_failures = 0;  // Likewise for runs that OpenVINO has failed.
+    bool failed_check = false;      // Since the last trace.
     int weight_changes = 0;
     int64_t last_used = 0;
   };
 
   Context& context(int64_t key);
+  Fallback inference_fallback(const std::string& failure) const;
   void raise_if_no_fallback(const std::vector<Fallback>& fallbacks) const;
   Decision retreat(Attempt& attempt, Fallback reason);
   Decision match(Attempt& attempt);

@@ -2,24 +2,23 @@
 
 #include <bit>
 
-namespace ovb {
-namespace {
+#include "graph/arguments.h"
 
-std::string describe(const Graph& graph, const Argument& argument) {
+namespace ovb {
+
+std::string describe(const Argument& argument, const std::function<std::string(ValueId)>& show_tensor) {
   if (const auto* flag = argument.get<bool>()) return *flag ? "True" : "False";
   if (const auto* size = argument.get<Size>()) return size->str();
   if (const auto* number = argument.get<double>()) return text(*number);
   if (const auto* string = argument.get<std::string>()) return "'" + *string + "'";
-  if (const auto* tensor = argument.get<TensorRef>()) return describe(graph[tensor->id].dtype, graph[tensor->id].shape);
+  if (const auto* tensor = argument.get<TensorRef>()) return show_tensor(tensor->id);
   if (const auto* host = argument.get<HostValue>()) return host->text;
   const auto* list = argument.get<Argument::List>();
   if (list == nullptr) return "None";
   std::string out;
-  for (const Argument& item : *list) out += (out.empty() ? "" : ", ") + describe(graph, item);
+  for (const Argument& item : *list) out += (out.empty() ? "" : ", ") + describe(item, show_tensor);
   return "[" + out + "]";
 }
-
-}  // namespace
 
 bool Argument::operator==(const Argument& other) const {
   const auto* a = get<double>();
@@ -42,9 +41,10 @@ std::vector<ValueId> Node::inputs() const {
 }
 
 Fallback Graph::fallback(const Node& node, std::string cause, std::string remedy) const {
+  const auto type = [this](ValueId id) { return describe((*this)[id].dtype, (*this)[id].shape); };
   std::string call;
   for (const NamedArgument& named : node.arguments) {
-    call += (call.empty() ? "" : ", ") + named.name + "=" + describe(*this, named.argument);
+    call += (call.empty() ? "" : ", ") + named.name + "=" + describe(named.argument, type);
   }
   if (remedy.empty()) remedy = "let it run in the framework (the default), or express it with other ops";
   return {node.source_op.empty() ? node.op : node.source_op,

@@ -43,6 +43,12 @@ OVB_API ovb_error* ovb_add_library_folder(const char* folder);
 /* A JSON array of OpenVINO's device names. */
 OVB_API ovb_error* ovb_devices(char** json);
 
+/* {"version", "path", "devices": [{"name", "hardware", "capabilities"}]}: the OpenVINO that is in use. */
+OVB_API ovb_error* ovb_openvino_json(char** json);
+
+/* A JSON array of the names of the options. */
+OVB_API ovb_error* ovb_option_names(char** json);
+
 /* Sets the process-wide defaults of the options in a JSON object. A null value restores the built-in default. */
 OVB_API ovb_error* ovb_configure(const char* options_json);
 
@@ -61,8 +67,16 @@ typedef struct ovb_report ovb_report;
 /* Starts a report on every function in the process. It collects until it is stopped or freed. */
 OVB_API ovb_error* ovb_report_start(ovb_report** out);
 OVB_API void ovb_report_stop(ovb_report* report);
-OVB_API ovb_error* ovb_report_json(const ovb_report* report, char** json);
 OVB_API void ovb_report_free(ovb_report* report);
+
+/* From now on, this handle gives the report as it is at present. */
+OVB_API ovb_error* ovb_report_freeze(ovb_report* report);
+
+/* The forms of docs/reports.md. A file takes the one that its extension names: .json, .txt or .html. */
+OVB_API ovb_error* ovb_report_json(const ovb_report* report, char** json);
+OVB_API ovb_error* ovb_report_table(const ovb_report* report, char** text);
+OVB_API ovb_error* ovb_report_html(const ovb_report* report, char** text);
+OVB_API ovb_error* ovb_report_save(const ovb_report* report, const char* path);
 
 /* ---- Compiled functions ---- */
 

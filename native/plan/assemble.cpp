@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "plan/plan.h"
+#include "report/dump.h"
 #include "rewrite/rewrite.h"
 #include "runtime/model.h"
 #include "trace/view_steps.h"
@@ -16,7 +17,8 @@ class Assembler {
         regions_(&regions),
         schedule_(&regions.schedule()),
         options_(&options),
-        slots_(trace.graph, -1) {}
+        slots_(trace.graph, -1),
+        dump_(options, trace) {}
 
   Program run() {
     for (size_t i = 0; i < trace_->externals.size(); ++i) {
@@ -43,6 +45,7 @@ class Assembler {
     program_.output_sizes = trace_->output_sizes;
     program_.summary = regions_->summary();
     release_slots();
+    dump_.plan(program_);
     return std::move(program_);
   }
 
@@ -138,7 +141,9 @@ class Assembler {
       step.probes.push_back({region.probes[i], network.type(network.outputs[region.outputs.size() + i].port)});
     }
     if (!network.outputs.empty()) {
+      dump_.lowered(network);
       rewrite::simplify(network);
+      dump_.rewritten(network);
       step.model = runtime::Model::compile(network, *options_);
       program_.has_regions = true;
     }
@@ -172,6 +177,7 @@ class Assembler {
   const Schedule* schedule_;
   const Options* options_;
   ByValue<Slot> slots_;
+  report::Dump dump_;
   std::multimap<ValueId, const trace::Check*> checks_;
   Program program_;
 };

@@ -5,6 +5,7 @@
 
 #include "base/distance.h"
 #include "plan/regions.h"
+#include "report/dump.h"
 #include "rewrite/half_weights.h"
 #include "rewrite/rewrite.h"
 #include "runtime/blob.h"
@@ -115,12 +116,15 @@ void export_model(const trace::Trace& program, const trace::Trace& eager, std::s
   if (inputs.size() != program.input_count || program.pure_outputs.size() != eager.pure_outputs.size()) {
     throw Error(OVB_CODE_INVALID_ARGUMENT, "Expected the examples and the traces of one call.");
   }
+  report::Dump dump(options, program);
   Regions regions(program, options, Purpose::file, {});
   if (const auto obstacles = find_obstacles(program, regions); !obstacles.empty()) refuse(obstacles);
   write::Draft draft(path, options.overwrite);
   Region& region = regions.by_stage().at(1);
   Network& network = region.network;
+  dump.lowered(network);
   rewrite::simplify(network);
+  dump.rewritten(network);
   if (options.f16_weights) rewrite::store_weights_as_f16(network);
   // The file states the limits that its fast forms rely on, and no others, since `load` holds its inputs to them.
   for (size_t i = 0; i < network.inputs.size(); ++i) {

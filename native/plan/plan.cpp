@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/inference_failure.h"
 #include "runtime/model.h"
 
 namespace ovb::plan {
@@ -35,6 +36,13 @@ Tensor in_memory_order(const CoreStep::End& end, const Tensor& tensor) {
   ordered.sizes[ordered.rank] = 2;
   ordered.strides[ordered.rank++] = 1;
   return ordered;
+}
+
+void infer(const runtime::Model& model, std::span<const Tensor> inputs, std::span<const Tensor> outputs) try {
+  model.run(inputs, outputs);
+} catch (const Error& error) {
+  inference_failure() = error.what();
+  throw;
 }
 
 // Reused between calls, so that a replay allocates nothing.
@@ -140,8 +148,9 @@ void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std:
     tensor.data = answers.emplace_back(static_cast<size_t>(element_count(tensor) * item_size(dtype(tensor)))).data();
   }
   // A fault in the plugin's reuse of memory shows only from the second run on, so a trial judges that one.
-  if (!published_) step.model->run(inputs, outputs);
-  step.model->run(inputs, outputs);
+  if (!published_) infer(*step.model, inputs, outputs);
+  infer(*step.model, inputs, outputs);
+  if (published_ && step.model->is_profiled()) reporter_->timed(program_.summary, &step, step.model->counters());
   for (size_t i = 0; i < answers.size(); ++i) {
     const CoreStep::Probe& probe = step.probes[i];
     if (probe.type.dtype == DType::boolean) {

@@ -37,6 +37,13 @@ std::vector<ValueId> wanted_results(const trace::Trace& trace, Purpose purpose) 
   return values;
 }
 
+const std::string& reported_op(const Node& node) { return node.source_op.empty() ? node.op : node.source_op; }
+
+// Whether an entry of disabled_ops names the node's op, or the op that it is the in-place form of.
+bool is_named(const Node& node, const std::string& name) {
+  return node.source >= 0 && (reported_op(node) == name || functional_name(reported_op(node)) == name);
+}
+
 Bytes true_byte() {
   Bytes bytes(1);
   bytes.as<bool>()[0] = true;
@@ -115,12 +122,9 @@ class Regions::Lowering {
 
   void add_node(size_t index, std::map<size_t, Fallback>& declined) {
     const Node& node = graph_->nodes[index];
-    const std::string& op = node.source_op.empty() ? node.op : node.source_op;
-    const auto mark = builder_.begin_node(index, node.module.empty() ? op : node.module + "/" + op);
+    const auto mark = builder_.begin_node(index, layer_name(node.module, reported_op(node)));
     try {
-      const std::vector<std::string>& disabled = owner_->options_->disabled_ops;
-      if (node.source >= 0 &&
-          (std::ranges::count(disabled, op) != 0 || std::ranges::count(disabled, functional_name(op)) != 0)) {
+      if (std::ranges::any_of(owner_->options_->disabled_ops, [&](const auto& name) { return is_named(node, name); })) {
         throw Declined("it is listed in disabled_ops", "take it off that list");
       }
       const auto results = lower::lower_node(
@@ -289,15 +293,17 @@ const std::pair<Bytes, Range>& Regions::weight(ValueId value) {
 }
 
 Summary Regions::summary() const {
-  Summary summary;
+  Summary summary{.device = options_->device, .precision = "f32"};
   const std::vector<Node>& nodes = trace_->graph.nodes;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    if (const auto on_host = lessons_.on_host.find(i); on_host != lessons_.on_host.end()) {
-      summary.fell_back.push_back(on_host->second);
-    } else if (nodes[i].source >= 0 && flow_.live[i] && !regions_.empty()) {
-      ++summary.ran_on_openvino[nodes[i].source_op];
-    }
+    const auto on_host = lessons_.on_host.find(i);
+    const bool on_openvino = on_host == lessons_.on_host.end();
+    if (!on_openvino) summary.fell_back.push_back(on_host->second);
+    if (!on_openvino || (nodes[i].source >= 0 && flow_.live[i] && !regions_.empty()))
+      summary.ops.push_back({nodes[i].module, nodes[i].module_class, reported_op(nodes[i]), on_openvino});
   }
+  for (const std::string& name : options_->disabled_ops)
+    summary.disabled[name] = std::ranges::any_of(nodes, [&](const Node& node) { return is_named(node, name); });
   return summary;
 }
 

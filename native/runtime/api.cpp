@@ -48,6 +48,7 @@ void resolve(const Library& library, const char* name, Function*& function) {
 Api load() {
   const Library library = load_openvino();
   Api loaded;
+  loaded.path = library.path.string();
   loaded.version = version_of(library);
 #define OVB_RESOLVE(name, type) resolve(library, "ov_" #name, loaded.name);
   OVB_OPENVINO_FUNCTIONS(OVB_RESOLVE)

@@ -48,6 +48,20 @@ struct Devices {
   size_t count = 0;
 };
 
+struct Profile {
+  struct Entry {
+    int status;
+    int64_t microseconds;
+    int64_t host_microseconds;
+    const char* name;
+    const char* kernel;
+    const char* type;
+  };
+
+  Entry* entries = nullptr;
+  size_t count = 0;
+};
+
 }  // namespace ov
 
 // Each row is a function's name without its "ov_", and its type.
@@ -76,11 +90,14 @@ struct Devices {
   ROW(partial_shape_free, void(ov::PartialShape*))                                                                  \
   ROW(compiled_model_create_infer_request, ov::Status(const ov::CompiledModel*, ov::Request**))                     \
   ROW(compiled_model_export_model, ov::Status(const ov::CompiledModel*, const char*))                               \
+  ROW(compiled_model_get_property, ov::Status(const ov::CompiledModel*, const char*, char**))                       \
   ROW(compiled_model_free, void(ov::CompiledModel*))                                                                \
   ROW(infer_request_set_input_tensor_by_index, ov::Status(ov::Request*, size_t, const ov::Tensor*))                 \
   ROW(infer_request_set_output_tensor_by_index, ov::Status(ov::Request*, size_t, const ov::Tensor*))                \
   ROW(infer_request_get_output_tensor_by_index, ov::Status(const ov::Request*, size_t, ov::Tensor**))               \
   ROW(infer_request_infer, ov::Status(ov::Request*))                                                                \
+  ROW(infer_request_get_profiling_info, ov::Status(const ov::Request*, ov::Profile*))                               \
+  ROW(profiling_info_list_free, void(ov::Profile*))                                                                 \
   ROW(infer_request_free, void(ov::Request*))                                                                       \
   ROW(tensor_create_from_host_ptr, ov::Status(ov::ElementType, ov::Shape, void*, ov::Tensor**))                     \
   ROW(tensor_get_shape, ov::Status(const ov::Tensor*, ov::Shape*))                                                  \
@@ -93,6 +110,7 @@ struct Api {
   OVB_OPENVINO_FUNCTIONS(OVB_DECLARE)
 #undef OVB_DECLARE
   ov::Core* core = nullptr;  // Lives as long as the process.
+  std::string path;          // Of the library.
   std::string version;       // "2026.4.0-22333-99c81491cc3"
 };
 

@@ -14,8 +14,11 @@ struct Blob {
   std::string notes;  // Any UTF-8 text.
 };
 
+// AUTO and its like choose their devices while they run, so they have no compiled form.
+bool can_export(const std::string& device);
+
 // OpenVINO exports only to a file, so one stands in `scratch_folder` for a moment.
-// Throws Error if the model's device cannot export, or is a combination such as AUTO.
+// Throws Error if the model's device cannot export.
 Bytes to_blob(const Model& model, const std::string& notes, const std::filesystem::path& scratch_folder);
 
 // The model keeps `bytes`, which must own their memory. It runs as it was compiled, except where `options` differ

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <thread>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -22,20 +23,41 @@ constexpr const char* kCachedKernels = "512";
 constexpr std::array kPointerProperties = {"CACHE_ENCRYPTION_CALLBACKS", "OCL_CONTEXT", "OCL_QUEUE", "VA_DEVICE",
                                            "MEM_HANDLE"};
 
-// Loads only that device's plugin, where listing the devices would load them all.
-bool answers(const std::string& device, const char* property) {
-  char* value = nullptr;
-  if (api().core_get_property(api().core, device.c_str(), property, &value) != 0) return false;
-  api().free(value);
-  return true;
+bool is_present(const std::string& device) {
+  const std::string name = device.substr(0, device.find('('));            // "GPU(4)" adds a batch size.
+  return name.starts_with('-') || property_of(name, "FULL_DEVICE_NAME");  // "-GPU" rules a device out.
 }
 
-bool is_present(const std::string& device) {
-  const std::string name = device.substr(0, device.find('('));        // "GPU(4)" adds a batch size.
-  return name.starts_with('-') || answers(name, "FULL_DEVICE_NAME");  // "-GPU" rules a device out.
+// The CPU plugin's threads. A stream serves one call at a time.
+Properties threading(const Options& options, double work) {
+  const int64_t per_call = options.threads > 0 ? options.threads : work < kWorkForThreads ? 1 : 0;
+  if (options.optimize_for == Goal::latency)
+    return per_call > 0 ? Properties{{"INFERENCE_NUM_THREADS", std::to_string(per_call)}} : Properties();
+  if (per_call == 0) return {{"INFERENCE_NUM_THREADS", "0"}};  // The hint then sizes the streams by the model.
+  const int64_t streams = std::max<int64_t>(std::thread::hardware_concurrency() / per_call, 1);
+  return {{"NUM_STREAMS", std::to_string(streams)}, {"INFERENCE_NUM_THREADS", std::to_string(streams * per_call)}};
+}
+
+// The device itself, or the members of a combination such as "HETERO:GPU,CPU".
+std::vector<std::string> members_of(const std::string& device) {
+  return strings::split(device.substr(device.find(':') + 1), ",");
 }
 
 }  // namespace
+
+std::optional<std::string> property_of(const std::string& device, const char* name) {
+  const Activity activity(Activity::Needs::threads);
+  char* value = nullptr;
+  if (api().core_get_property(api().core, device.c_str(), name, &value) != 0) return std::nullopt;
+  return take_string(value);
+}
+
+std::string hardware_of(const std::string& device) {
+  std::vector<std::string> names;
+  for (const std::string& member : device == "AUTO" ? devices() : members_of(device))
+    names.push_back(property_of(member, "FULL_DEVICE_NAME").value_or(member));
+  return strings::joined(names);
+}
 
 std::vector<std::string> devices() {
   const Activity activity(Activity::Needs::threads);
@@ -68,8 +90,7 @@ std::map<std::string, std::string> compile_properties(const Options& options, do
       {"DYNAMIC_QUANTIZATION_GROUP_SIZE", "0"},  // Else integer weights get the activations quantized too.
       {"ENABLE_CPU_PINNING", "NO"},              // Pinning changes the affinity of the caller's thread.
   };
-  if (options.threads > 0 || work < kWorkForThreads)
-    cpu["INFERENCE_NUM_THREADS"] = std::to_string(std::max<int64_t>(options.threads, 1));
+  cpu.merge(threading(options, work));
   if (dynamic) cpu["CPU_RUNTIME_CACHE_CAPACITY"] = kCachedKernels;
 
   for (const char* key : kPointerProperties)
@@ -77,7 +98,8 @@ std::map<std::string, std::string> compile_properties(const Options& options, do
       throw Error(OVB_CODE_INVALID_ARGUMENT,
                   text("Expected `config` to hold text, but found ", key, ", which takes a pointer."));
   std::map<std::string, std::string> properties = options.config;
-  properties.emplace("PERFORMANCE_HINT", "LATENCY");
+  properties.emplace("PERFORMANCE_HINT", options.optimize_for == Goal::latency ? "LATENCY" : "THROUGHPUT");
+  if (options.profile) properties.emplace("PERF_COUNT", "YES");
   if (options.device == "CPU") {
     properties.merge(cpu);
     return properties;
@@ -88,6 +110,21 @@ std::map<std::string, std::string> compile_properties(const Options& options, do
     if (!properties.contains(key)) settings.push_back(text(key, ":", value));
   properties.emplace("DEVICE_PROPERTIES", text("{CPU:{", strings::joined(settings, ","), "}}"));
   return properties;
+}
+
+std::map<std::string, Properties> properties_by_member(const std::string& device, Properties properties) {
+  const auto nested = properties.extract("DEVICE_PROPERTIES");
+  std::map<std::string, Properties> members;
+  for (const std::string& member : members_of(device)) members[member] = properties;
+  std::string owner;
+  for (const std::string& part : strings::split(nested ? nested.mapped() : "", "{},")) {  // "{CPU:{KEY:value}}"
+    const size_t colon = part.find(':');
+    if (colon + 1 == part.size())
+      owner = part.substr(0, colon);
+    else if (members.contains(owner))
+      members[owner][part.substr(0, colon)] = part.substr(colon + 1);
+  }
+  return members;
 }
 
 }  // namespace ovb::runtime

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,12 +10,23 @@
 
 namespace ovb::runtime {
 
+using Properties = std::map<std::string, std::string>;
+
 std::vector<std::string> devices();
+
+// Nothing if the device does not answer. It loads only that device's plugin, where listing the devices loads them all.
+std::optional<std::string> property_of(const std::string& device, const char* name);
+
+// Plugins choose layers by the hardware, so what is compiled holds only for the kind that it was compiled on.
+std::string hardware_of(const std::string& device);
 
 // Throws Error(OVB_CODE_ENVIRONMENT) if OpenVINO or the device is missing.
 void require_device(const std::string& device);
 
 // `work` is as write::estimate_work gives it.
 std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic);
+
+// What those properties come to for the device itself, or for each member of a combination.
+std::map<std::string, Properties> properties_by_member(const std::string& device, Properties properties);
 
 }  // namespace ovb::runtime

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "runtime/cache.h"
 
 namespace ovb::runtime {
 namespace {
@@ -82,8 +84,10 @@ ov::Core* core_with(const std::string& device, const Properties& settings) {
   const std::scoped_lock lock(mutex);
   ov::Core*& core = (*cores)[{device, settings}];
   if (core == nullptr) check(api().core_create(&core), "start");
-  const std::vector<ov::Property> properties = listed(settings);
-  check(api().core_set_properties(core, device.c_str(), properties.size(), properties.data()), "set up " + device);
+  for (const auto& [member, own] : properties_by_member(device, settings)) {
+    const std::vector<ov::Property> properties = listed(own);
+    check(api().core_set_properties(core, member.c_str(), properties.size(), properties.data()), "set up " + member);
+  }
   return core;
 }
 
@@ -124,11 +128,12 @@ class Model::Lease {
 };
 
 std::shared_ptr<const Model> Model::compile(const Network& network, const Options& options) {
-  return std::make_shared<const Model>(write::to_ir(network), options);
+  return compile_or_import(write::to_ir(network), options);
 }
 
 Model::Model(const write::Ir& ir, const Options& options)
     : weights_(ir.weights), device_(options.device), needs_(needs_of(device_)) {
+  const auto start = std::chrono::steady_clock::now();
   const Activity activity(Activity::Needs::threads);
   require_device(options.device);
   const Handle<ov::Model> model = read(ir);
@@ -146,7 +151,7 @@ Model::Model(const write::Ir& ir, const Options& options)
     properties_["SNIPPETS_MODE"] = "DISABLE";
     compiled_ = compile_for(options.device, *model, properties_);
   }
-  wait_for_activity_at_exit();
+  finish("Compiled", start);
 }
 
 Model::Model(Bytes file, size_t offset, std::string device, Properties properties, std::vector<Endpoint> inputs,
@@ -157,13 +162,29 @@ Model::Model(Bytes file, size_t offset, std::string device, Properties propertie
       inputs_(std::move(inputs)),
       outputs_(std::move(outputs)),
       needs_(needs_of(device_)) {
+  const auto start = std::chrono::steady_clock::now();
   const Activity activity(Activity::Needs::threads);
   const std::string_view exported = write::text_of(weights_).substr(offset);
   compiled_ =
       create<ov::CompiledModel>("import the model for " + device_, api().core_import_model,
                                 core_with(device_, properties_), exported.data(), exported.size(), device_.c_str());
-  wait_for_activity_at_exit();
+  finish("Imported", start);
 }
+
+void Model::finish(std::string_view how, std::chrono::steady_clock::time_point start) {
+  wait_for_activity_at_exit();
+  profiled_ = properties_.contains("PERF_COUNT") && properties_.at("PERF_COUNT") == "YES";
+  const auto elapsed = std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
+  std::string message = text(how, " a network for ", device_, " in ", elapsed.count(), " ms.");
+  // Asking AUTO would wait for the device that it is still compiling for.
+  if (char* streams = nullptr;
+      !device_.starts_with("AUTO") &&
+      api().compiled_model_get_property(compiled_.get(), "OPTIMAL_NUMBER_OF_INFER_REQUESTS", &streams) == 0)
+    message += text(" Calls that can run at once: ", take_string(streams), ".");
+  log::info(std::move(message));
+}
+
+std::vector<Counter> Model::counters() const { return Lease(*this)->counters(); }
 
 void Model::export_to(const std::filesystem::path& path) const {
   const Activity activity(Activity::Needs::threads);

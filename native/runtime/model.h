@@ -1,6 +1,7 @@
 // A model that OpenVINO has compiled.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <list>
 #include <memory>
@@ -18,8 +19,6 @@
 #include "write/ir.h"
 
 namespace ovb::runtime {
-
-using Properties = std::map<std::string, std::string>;
 
 // An input or an output, as OpenVINO sees it.
 struct Endpoint {
@@ -54,8 +53,13 @@ class Model {
   // Likewise, but lends OpenVINO's own outputs to `read`.
   void run_and_read(std::span<const Tensor> inputs, const std::function<void(std::span<const Tensor>)>& read) const;
 
+  bool is_profiled() const { return profiled_; }
+  std::vector<Counter> counters() const;
+
  private:
   class Lease;
+
+  void finish(std::string_view how, std::chrono::steady_clock::time_point start);
 
   Bytes weights_;  // OpenVINO reads them for as long as the model lives.
   std::string device_;
@@ -64,6 +68,7 @@ class Model {
   std::vector<Endpoint> outputs_;
   Handle<ov::CompiledModel> compiled_;
   Activity::Needs needs_;
+  bool profiled_ = false;
   mutable std::mutex mutex_;
   mutable std::list<Request> idle_;
 };

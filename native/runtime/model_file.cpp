@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "runtime/blob.h"
+#include "runtime/cache.h"
 #include "write/format.h"
 
 namespace ovb::runtime {
@@ -31,7 +32,7 @@ std::pair<std::shared_ptr<const Model>, write::Notes> open_model(const std::file
     });
   }
   const write::Ir ir = write::load_ir(path);
-  return {naming(path, [&] { return std::make_shared<const Model>(ir, options); }), ir.notes};
+  return {naming(path, [&] { return compile_or_import(ir, options); }), ir.notes};
 }
 
 }  // namespace ovb::runtime

@@ -6,6 +6,7 @@
 
 #include "base/tensor.h"
 #include "runtime/api.h"
+#include "runtime/counters.h"
 
 namespace ovb::runtime {
 
@@ -29,6 +30,8 @@ class Request {
   void finish_output(size_t index, const Tensor& tensor, bool check_sizes);
   // An output that was not bound. It is valid until the next run.
   Tensor lend_output(size_t index, DType dtype);
+
+  std::vector<Counter> counters() const { return read_counters(*request_); }
 
  private:
   struct Binding {

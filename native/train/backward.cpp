@@ -88,8 +88,7 @@ void Backward::attach(plan::Program& program, trace::Signature& signature,
     for (const trace::Guard& guard : regions_[i].guards()) signature.add_guard(guard.condition);
     plan::Program pass = assemble(passes_[i], regions_[i], *options_);
     program.has_regions |= pass.has_regions;
-    for (const auto& [op, count] : pass.summary.ran_on_openvino) program.summary.ran_on_openvino[op] += count;
-    std::ranges::copy(pass.summary.fell_back, std::back_inserter(program.summary.fell_back));
+    program.summary.append(pass.summary);
     program.backward.push_back(std::make_shared<plan::Plan>(std::move(pass), signature, reporter, false));
   }
 }

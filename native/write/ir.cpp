@@ -71,12 +71,6 @@ std::string precision(DType dtype) {
   return name.starts_with('F') ? "FP" + name.substr(1) : name;
 }
 
-// IR has no way to spell a backslash or a control character in a tensor's name.
-std::string spellable(std::string name) {
-  std::ranges::replace_if(name, [](unsigned char c) { return c == '\\' || c < ' '; }, '_');
-  return name;
-}
-
 // A port's names are a list with commas between them.
 std::string with_commas_escaped(const std::string& name) {
   std::string escaped;
@@ -234,6 +228,11 @@ class Writer {
 };
 
 }  // namespace
+
+std::string spellable(std::string name) {
+  std::ranges::replace_if(name, [](unsigned char c) { return c == '\\' || c < ' '; }, '_');
+  return name;
+}
 
 Ir to_ir(const Network& network) { return Writer(network).write(); }
 

@@ -19,6 +19,9 @@ struct Ir {
 
 Ir to_ir(const Network& network);
 
+// IR has no way to spell a backslash or a control character in a name.
+std::string spellable(std::string name);
+
 // Writes the .xml file and the .bin beside it.
 void save_ir(const Ir& ir, const Draft& draft);
 

@@ -66,7 +66,7 @@ def take_text(out: Any) -> str:
     """Read and free what a call returned through a `char**`."""
     text: bytes = ffi.string(out[0])
     lib.ovb_text_free(out[0])
-    return text.decode()
+    return text.decode(errors="replace")
 
 
 def take_json(out: Any) -> Any:

@@ -1,10 +1,12 @@
 """What ran on OpenVINO, and what stayed in PyTorch and why."""
 
-from collections.abc import Iterator
+import json
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ovbridge._native import ffi, lib, raise_if_set, take_json
+from ovbridge._native import encode_path, ffi, lib, raise_if_set, take_text
 
 
 class Fallback(NamedTuple):
@@ -23,10 +25,13 @@ class Report:
     def __init__(self, handle: Any) -> None:
         self._handle = ffi.gc(handle, lib.ovb_report_free)
 
-    def _read(self, key: str) -> Any:
+    def _write(self, form: Callable[[Any, Any], Any]) -> str:
         out = ffi.new("char**")
-        raise_if_set(lib.ovb_report_json(self._handle, out))
-        return take_json(out)[key]
+        raise_if_set(form(self._handle, out))
+        return take_text(out)
+
+    def _read(self, key: str) -> Any:
+        return json.loads(self.to_json())[key]
 
     @property
     def ran_on_openvino(self) -> dict[str, int]:
@@ -58,8 +63,35 @@ class Report:
         """The precision that OpenVINO computes in."""
         return str(self._read("precision"))
 
+    @property
+    def notes(self) -> list[str]:
+        """What else is worth knowing, such as a name in `disabled_ops` that no op has."""
+        return list(self._read("notes"))
+
+    @property
+    def seconds_by_module(self) -> dict[str, float]:
+        """With `profile=True`: OpenVINO's time over all replays for each module and its children. The root is `""`."""
+        return dict(self._read("seconds_by_module"))
+
+    @property
+    def seconds_by_op(self) -> dict[str, float]:
+        """With `profile=True`: OpenVINO's time over all replays for each op, the slowest first."""
+        return dict(self._read("seconds_by_op"))
+
+    def to_json(self) -> str:
+        """All of the report, as JSON."""
+        return self._write(lib.ovb_report_json)
+
+    def to_html(self) -> str:
+        """A page with the module tree, which needs no other file."""
+        return self._write(lib.ovb_report_html)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write or replace a file, in the form that its extension names: `.html`, `.json` or `.txt`."""
+        raise_if_set(lib.ovb_report_save(self._handle, encode_path(path)))
+
     def __repr__(self) -> str:
-        return str(self._read("table"))
+        return self._write(lib.ovb_report_table)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ TYPED = {
     "dynamic": "{}",
     "disabled_ops": "ReLU, aten.tanh.default",
     "cache_dir": " ",
+    "cache_limit_mb": "100",
     "threads": " 2 ",
     "optimize_for": "Throughput",
     "profile": "on",
