@@ -12,21 +12,21 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CMAKE_GENERATOR := Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CXX := g++
-export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_BASEDIR := $(CURDIR)/native:$(CURDIR)/build
 export CCACHE_NOHASHDIR := 1
 export DOTNET_CLI_TELEMETRY_OPTOUT := 1
 export DOTNET_NOLOGO := 1
 
-CONFIGURE := cmake -S native -B build/native -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) --log-level=WARNING
+CONFIGURE := cmake -S native -B build/native -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) -DOVB_WERROR=ON --log-level=WARNING
 DOTNET_FLAGS := --configuration Release --disable-build-servers --verbosity quiet
 DIGITS_DATA = "$$(python -c 'import importlib.resources as r; print(r.files("sklearn.datasets.data"))')/digits.csv.gz"
 DIGITS_CSHARP := dotnet samples/csharp/bin/Release/net10.0/Digits.dll
 DIGITS_PYTHON := python samples/python/digits.py
 
-.PHONY: build environment core tap test test-slow lint format conformance demo dist bench clean
+.PHONY: build environment core tap runner test test-slow lint format conformance demo dist bench clean
 .NOTPARALLEL:
 
-build: core tap
+build: tap runner
 	dotnet build OvBridge.slnx $(DOTNET_FLAGS)
 
 environment:
@@ -40,7 +40,10 @@ core: environment
 
 tap: core
 	$(CONFIGURE) -DOVB_TAP=ON
-	cmake --build build/native
+	cmake --build build/native --target tap_bindings ovbridge_tap
+
+runner: core
+	cmake --build build/native --target ovbridge-run
 
 test test-slow lint format: environment
 	@python tools/check.py $@ --jobs $(JOBS)
@@ -50,23 +53,18 @@ conformance: core
 
 demo: tap
 	dotnet build samples/csharp $(DOTNET_FLAGS)
-	@mkdir -p build/demo
+	@rm -rf build/demo && mkdir build/demo
 	@$(DIGITS_CSHARP) train $(DIGITS_DATA) build/demo/from_csharp.xml
 	@$(DIGITS_PYTHON) run build/demo/from_csharp.xml
 	@$(DIGITS_PYTHON) train build/demo/from_python.xml
 	@$(DIGITS_CSHARP) run $(DIGITS_DATA) build/demo/from_python.xml
 
-dist: tap
-	rm -rf dist build/install
-	cmake --install build/native --prefix build/install > /dev/null
-	python -m pip wheel . --quiet --no-deps --no-build-isolation --no-index --wheel-dir dist \
-	  --config-settings build-dir=build/wheel --config-settings cmake.build-type=$(BUILD_TYPE)
-	python tools/gather_openvino.py build/openvino
-	for project in dotnet/*/*.csproj; do dotnet pack $$project $(DOTNET_FLAGS) --output dist || exit; done
+dist: tap runner
+	python tools/package.py $(BUILD_TYPE)
 
 bench: tap
 	dotnet build benchmarks/csharp $(DOTNET_FLAGS)
 	python benchmarks/run.py $(CASES) $(if $(PEER),--peer "$(PEER)") $(if $(MODELS),--models "$(MODELS)")
 
 clean:
-	rm -rf build dist python/ovbridge/lib python/ovbridge/_abi.py python/*.dist-info {dotnet/*,tests/dotnet/*,*/csharp}/{bin,obj}
+	rm -rf build dist python/ovbridge/lib python/ovbridge/_abi.py python/*.dist-info {dotnet/*,tests/*,tests/dotnet/*,samples/*,*/csharp}/{bin,obj}

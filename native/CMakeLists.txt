@@ -7,19 +7,28 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(OVB_WARNINGS -Wall -Wextra -Wpedantic -Werror)
-if(CMAKE_BUILD_TYPE MATCHES "Rel")
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH $ORIGIN)
+# With a C runtime of its own, the core can read paths as UTF-8 whatever its host does: see base/platform.cpp.
+set(CMAKE_MSVC_RUNTIME_LIBRARY "MultiThreaded$<$<CONFIG:Debug>:Debug>")
+
+option(OVB_TAP "Build the libtorch tap, which only TorchSharp needs" OFF)
+option(OVB_RUNNER "Build ovbridge-run" ON)
+option(OVB_WERROR "Treat warnings as errors" OFF)
+
+if(MSVC)
+  set(OVB_WARNINGS /W3)
+  add_compile_options(/utf-8 /Zc:preprocessor /bigobj)
+else()
+  set(OVB_WARNINGS -Wall -Wextra -Wpedantic $<$<BOOL:${OVB_WERROR}>:-Werror>)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE MATCHES "Rel")
   # GCC 12's optimiser raises these falsely, inside std::vector, std::string and std::optional.
   list(APPEND OVB_WARNINGS -Wno-array-bounds -Wno-maybe-uninitialized -Wno-restrict -Wno-stringop-overflow
        -Wno-stringop-overread)
 endif()
 
-option(OVB_TAP "Build the libtorch tap, which only TorchSharp needs" OFF)
-
-find_package(nlohmann_json REQUIRED)
-find_package(pugixml REQUIRED)
-find_package(Python REQUIRED COMPONENTS Interpreter)
-find_library(XXHASH_LIBRARY libxxhash.a REQUIRED)
+include(cmake/dependencies.cmake)
 
 set(generator ${PROJECT_SOURCE_DIR}/../bindings/generate.py)
 add_custom_command(
@@ -35,31 +44,22 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
 set_source_files_properties(train/update.cpp PROPERTIES COMPILE_OPTIONS
                             "$<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O3;-fno-math-errno>")
 add_library(ovbridge_native SHARED ${core_sources})
-target_include_directories(ovbridge_native PUBLIC include PRIVATE .)
+target_include_directories(ovbridge_native PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
+target_include_directories(ovbridge_native SYSTEM PRIVATE ${XXHASH_INCLUDE})
 target_compile_definitions(ovbridge_native PRIVATE OVB_VERSION="${PROJECT_VERSION}")
 target_compile_options(ovbridge_native PRIVATE ${OVB_WARNINGS})
 target_link_libraries(ovbridge_native
                       PRIVATE nlohmann_json::nlohmann_json pugixml::pugixml ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_options(ovbridge_native PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+if(LINUX)
+  target_link_options(ovbridge_native PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+  # A linker with a sysroot, as conda's has, does not follow the core's run path to the libraries that it needs.
+  target_link_options(ovbridge_native INTERFACE LINKER:--allow-shlib-undefined)
+endif()
 
-# conda's compiler adds its own folder to the run path, which an installed library must not keep.
-function(install_relocatable target folder component)
-  install(TARGETS ${target} DESTINATION ${folder} COMPONENT ${component})
-  install(CODE "file(RPATH_SET FILE \"\${CMAKE_INSTALL_PREFIX}/${folder}/lib${target}.so\" NEW_RPATH $ORIGIN)"
-          COMPONENT ${component})
-endfunction()
-
-# The layout is that of the Python package.
-install_relocatable(ovbridge_native ovbridge/lib core)
-get_target_property(pugixml_library pugixml::shared LOCATION)
-install(PROGRAMS ${pugixml_library} DESTINATION ovbridge/lib RENAME libpugixml.so.1 COMPONENT core)
-install(FILES ${PROJECT_BINARY_DIR}/bindings/_abi.py DESTINATION ovbridge COMPONENT core)
-foreach(dependency nlohmann_json pugixml xxhash)
-  install(DIRECTORY $ENV{CMAKE_PREFIX_PATH}/share/licenses/${dependency} DESTINATION ovbridge/lib/licenses
-          COMPONENT core OPTIONAL)
-endforeach()
-
+if(OVB_RUNNER)
+  add_subdirectory(run)
+endif()
 if(OVB_TAP)
   add_subdirectory(tap)
-  install_relocatable(ovbridge_tap tap tap)
 endif()
+include(cmake/install.cmake)

@@ -20,7 +20,7 @@ internal static partial class Native
             throw new OvBridgeException(
                 $"Expected the native library {name} {assembly.GetName().Version?.ToString(3)} for "
                 + $"{RuntimeInformation.RuntimeIdentifier}, but found none that loads. Reference the package "
-                + $"OvBridge.Runtime.linux-x64 of that version, on 64-bit Linux.\n{cause.Message}",
+                + $"OvBridge.Runtime for this platform, in that version.\n{cause.Message}",
                 cause);
         }
     }

@@ -1,9 +1,15 @@
 #include "base/platform.h"
 
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#else
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#endif
 
+#include <clocale>
 #include <cstdlib>
 #include <memory>
 #include <span>
@@ -13,12 +19,62 @@
 
 namespace ovb::platform {
 
-std::optional<std::string> environment_variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): the core never sets a variable.
-  std::string trimmed = strings::trimmed(value == nullptr ? "" : value);
-  if (trimmed.empty()) return std::nullopt;
-  return trimmed;
+#ifdef _WIN32
+
+namespace {
+
+// std::filesystem converts narrow text by the C runtime's locale. That runtime is linked in, so the host keeps its own.
+const char* const kLocale = std::setlocale(LC_CTYPE, ".UTF-8");
+
+constexpr DWORD kLongestText = 32767;  // Of a path, and of a variable.
+
+std::string raw_variable(const std::string& name) {
+  std::wstring value(kLongestText, L'\0');
+  value.resize(GetEnvironmentVariableW(std::filesystem::path(name).c_str(), value.data(), kLongestText));
+  return std::filesystem::path(value).string();
 }
+
+}  // namespace
+
+std::string library_file_name(std::string_view name) { return text(name, ".dll"); }
+
+void* load_library(const std::filesystem::path& path, std::string& error) {
+  // A library's dependencies lie beside it, where Windows looks only if it is asked to.
+  HMODULE library = path.has_parent_path()
+                        ? LoadLibraryExW(absolute(path).c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH)
+                        : LoadLibraryW(path.c_str());
+  if (library == nullptr) error = std::system_category().message(static_cast<int>(GetLastError()));
+  return library;
+}
+
+void* find_symbol(void* library, const char* name) {
+  return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
+}
+
+std::vector<std::filesystem::path> library_folders() {
+  constexpr DWORD kByAddress = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+  HMODULE core = nullptr;
+  if (GetModuleHandleExW(kByAddress, reinterpret_cast<LPCWSTR>(&kLocale), &core) == 0) return {};
+  std::wstring own(kLongestText, L'\0');
+  own.resize(GetModuleFileNameW(core, own.data(), kLongestText));
+  return {
+      std::filesystem::path(own).parent_path()};  // DLLs have no version in their names, so the loader finds others.
+}
+
+void prefer_large_pages(void* /*data*/, size_t /*size*/) {}  // They take a privilege that few processes have.
+
+void on_fork(void (* /*handler*/)()) {}
+
+#else
+
+namespace {
+
+std::string raw_variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): the core never sets a variable.
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace
 
 std::string library_file_name(std::string_view name) { return text("lib", name, ".so"); }
 
@@ -51,5 +107,23 @@ void prefer_large_pages(void* data, size_t size) {
 }
 
 void on_fork(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
+#endif
+
+std::optional<std::string> environment_variable(const std::string& name) {
+  std::string value = strings::trimmed(raw_variable(name));
+  if (value.empty()) return std::nullopt;
+  return value;
+}
+
+std::string_view name() {
+#if defined(_WIN32)
+  return "win-x64";
+#elif defined(__aarch64__)
+  return "linux-arm64";
+#else
+  return "linux-x64";
+#endif
+}
 
 }  // namespace ovb::platform

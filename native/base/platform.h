@@ -9,10 +9,13 @@
 
 namespace ovb::platform {
 
+// As NuGet spells it: "linux-x64".
+std::string_view name();
+
 // Nothing if the variable is unset or blank.
 std::optional<std::string> environment_variable(const std::string& name);
 
-// "libname.so". Installed files may carry a version after it.
+// "libname.so" or "name.dll". Installed files may carry a version after it.
 std::string library_file_name(std::string_view name);
 
 // The library stays loaded for good. On failure it gives null, and `error` holds the loader's own words.

@@ -85,8 +85,8 @@ Library load_openvino() {
   for (const fs::path& folder : folders_to_search())
     if (search.try_folder(folder)) return search.library();
   if (search.try_file(Search::file_name())) return search.library();
-  search.fail(text("Install the Python package `openvino` or the NuGet package OvBridge.Runtime.linux-x64, or set ",
-                   kVariable, " to the library's folder."));
+  search.fail(text("Install the Python package `openvino` or the NuGet package OvBridge.Runtime.", platform::name(),
+                   ", or set ", kVariable, " to the library's folder."));
 }
 
 }  // namespace ovb::runtime

@@ -19,4 +19,4 @@ target_link_libraries(ovbridge_tap PRIVATE ovbridge_native nlohmann_json::nlohma
 # libtorch's headers take far longer to compile than the tap does, so they are read once. The run path finds only the
 # core: libtorch binds by soname to the copy that TorchSharp has loaded.
 set_target_properties(ovbridge_tap PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
-                                              BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+                                              MSVC_RUNTIME_LIBRARY MultiThreadedDLL)

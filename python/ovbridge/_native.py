@@ -14,7 +14,8 @@ from ovbridge import _errors
 from ovbridge._abi import ffi as _ffi
 
 ffi: Any = _ffi
-_LIBRARY = Path(__file__).parent / "lib" / "libovbridge_native.so"
+_WINDOWS = sys.platform == "win32"
+_LIBRARY = Path(__file__).parent / "lib" / ("ovbridge_native.dll" if _WINDOWS else "libovbridge_native.so")
 
 try:
     lib: Any = ffi.dlopen(str(_LIBRARY))
@@ -94,7 +95,7 @@ def _openvino_folders() -> Iterator[Path]:
     package = importlib.util.find_spec("openvino")
     if package and package.origin:
         yield Path(package.origin).parent / "libs"
-    yield Path(sys.prefix) / "lib"
+    yield Path(sys.prefix) / ("Library/bin" if _WINDOWS else "lib")
 
 
 for _folder in _openvino_folders():

@@ -34,9 +34,9 @@ internal static partial class Tap
     {
         RuntimeHelpers.RunClassConstructor(typeof(torch).TypeHandle);
         torch.InitializeDeviceType(DeviceType.CPU);
-        if (!NativeLibrary.TryLoad("libtorch_cpu.so", out nint library))
+        if (!NativeLibrary.TryLoad(OperatingSystem.IsWindows() ? "torch_cpu.dll" : "libtorch_cpu.so", out nint library))
         {
-            return Version.Parse(torch.__version__); // Not Linux, which loading the tap will report.
+            return Version.Parse(torch.__version__); // Another system, which loading the tap will report.
         }
 
         if (!NativeLibrary.TryGetExport(library, "aoti_torch_abi_version", out nint export))

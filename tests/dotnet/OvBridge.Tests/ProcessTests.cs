@@ -73,7 +73,7 @@ public sealed class ProcessTests : IDisposable
     {
         string message =
             Assert.Throws<OvBridgeException>(() => Native.Load("absent", typeof(Native).Assembly, null)).Message;
-        Assert.Contains("OvBridge.Runtime.linux-x64", message);
+        Assert.Contains("OvBridge.Runtime", message);
         Assert.Contains("libabsent.so: cannot open shared object file", message);
     }
 }

@@ -1,20 +1,18 @@
-"""The packages in dist/, used from outside the checkout as a new user would use them."""
+"""The NuGet packages, in new projects."""
 
 import json
 import os
+import re
 import shutil
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from packages import CONDA, DIST, ROOT, libraries_in, needs_dist, only, run
 
 HERE = Path(__file__).parent
-ROOT = HERE.parent.parent
-DIST = ROOT / "dist"
-CONDA = Path(sys.prefix).resolve()
+RUNTIME = "OvBridge.Runtime.linux-x64"
 CONDA_DOTNET = CONDA / "lib/dotnet/dotnet"
 SYSTEM_DOTNET = shutil.which("dotnet", path=os.defpath)
 VERSIONS = {
@@ -22,21 +20,15 @@ VERSIONS = {
     for package in ElementTree.parse(ROOT / "Directory.Packages.props").iter("PackageVersion")
 }
 
-pytestmark = pytest.mark.skipif(not DIST.is_dir(), reason="needs `make dist`")
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+pytestmark = needs_dist
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """A folder for projects. They reuse NuGet's cache, except for any older build of our own packages."""
-    folder = tmp_path_factory.mktemp("new user")
+    folder = tmp_path_factory.mktemp("projects") / "new user é"
     cache = run(CONDA_DOTNET, "nuget", "locals", "global-packages", "--list", "--force-english-output")
-    (folder / "cached").mkdir()
+    (folder / "cached").mkdir(parents=True)
     for package in Path(cache.partition(":")[2].strip()).iterdir():
         if not package.name.startswith("ovbridge"):
             (folder / "cached" / package.name).symlink_to(package)
@@ -44,7 +36,7 @@ def folder(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-def build(folder, name, *packages):
+def build(folder, name, framework, *packages):
     """Build tests/packages/NAME/Program.cs as a new project, and return its assembly."""
     project = Path(shutil.copytree(HERE / name, folder / name))
     version = next(DIST.glob("*.whl")).name.split("-")[1]
@@ -53,7 +45,9 @@ def build(folder, name, *packages):
         <Project Sdk="Microsoft.NET.Sdk">
           <PropertyGroup>
             <OutputType>Exe</OutputType>
-            <TargetFramework>net10.0</TargetFramework>
+            <TargetFramework>{framework}</TargetFramework>
+            <RollForward>Major</RollForward>
+            <UseAppHost>false</UseAppHost>
             <ImplicitUsings>enable</ImplicitUsings>
             <NuGetAudit>false</NuGetAudit>
             <RestorePackagesPath>../packages</RestorePackagesPath>
@@ -69,7 +63,7 @@ def build(folder, name, *packages):
 def run_alone(dotnet, app, model):
     """Run with no paths set, and check that the libraries came from the packages."""
     result = json.loads(run(dotnet, app, model, env={"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}, cwd="/"))
-    mapped = {Path(line.split(maxsplit=5)[5]) for line in result["maps"].splitlines() if ".so" in line}
+    mapped = libraries_in(result["maps"])
     assert not [path for path in mapped if "python" in path.name]
     ours = [path for path in mapped if path.name.startswith(("libovbridge", "libopenvino", "libtbb.", "libtorch"))]
     assert "libopenvino_intel_cpu_plugin.so" in {path.name for path in ours}
@@ -79,13 +73,13 @@ def run_alone(dotnet, app, model):
 
 @pytest.fixture(scope="module")
 def compiled(folder):
-    app = build(folder, "compile", "OvBridge.TorchSharp", "OvBridge.Runtime.linux-x64", "libtorch-cpu-linux-x64")
+    app = build(folder, "compile", "net10.0", "OvBridge.TorchSharp", RUNTIME, "libtorch-cpu-linux-x64")
     return run_alone(CONDA_DOTNET, app, folder / "model.xml")
 
 
 @pytest.fixture(scope="module")
 def loader(folder):
-    return build(folder, "load", "OvBridge", "OvBridge.Runtime.linux-x64")
+    return build(folder, "load", "net8.0", "OvBridge", RUNTIME)
 
 
 def test_a_new_project_compiles_a_torchsharp_model(compiled):
@@ -95,25 +89,23 @@ def test_a_new_project_compiles_a_torchsharp_model(compiled):
 
 @pytest.mark.parametrize("dotnet", [CONDA_DOTNET, SYSTEM_DOTNET], ids=["conda", "system"])
 def test_a_new_project_runs_a_file_without_libtorch(folder, compiled, loader, dotnet):
-    if not dotnet or "Microsoft.NETCore.App 10." not in run(dotnet, "--list-runtimes"):
-        pytest.skip("the system has no .NET 10")
+    if not dotnet or not re.search(r"NETCore.App ([89]|\d\d)\.", run(dotnet, "--list-runtimes")):
+        pytest.skip("the system has no .NET 8 or later")
     result = run_alone(dotnet, loader, folder / "model.xml")
     assert result["output"] == pytest.approx(compiled["eager"], abs=1e-5)
     assert "CPU" in result["devices"]
     assert "libtorch" not in result["maps"]
 
 
-def test_the_wheel_runs_a_file_without_torch(folder, compiled):
-    (wheel,) = DIST.glob("ovbridge-*-py3-none-linux_*.whl")
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", folder / "site", wheel)
-    script = """if True:
-        import sys, numpy, ovbridge
-        output = ovbridge.load("model.xml")(numpy.float32([[1, -2, 3, -4]]))
-        assert "torch" not in sys.modules
-        assert ovbridge.__file__.startswith(sys.argv[1])
-        print(output[0].tolist())"""
-    output = run(sys.executable, "-c", script, folder / "site", env={"PYTHONPATH": str(folder / "site")}, cwd=folder)
-    assert json.loads(output) == pytest.approx(compiled["eager"], abs=1e-5)
+def test_the_packages_have_documentation_and_licences():
+    def names(package):
+        with zipfile.ZipFile(only(f"{package}.[0-9]*.nupkg")) as archive:
+            return set(archive.namelist())
+
+    for package in ("OvBridge", "OvBridge.TorchSharp"):
+        assert {f"lib/net8.0/{package}.dll", f"lib/net8.0/{package}.xml", "README.md"} <= names(package)
+        assert not any("openvino" in name for name in names(package))
+    assert {"licenses/libopenvino/LICENSE", "licenses/libstdc++/GPL-3.0.txt"} <= names(RUNTIME)
 
 
 def test_every_library_looks_only_beside_itself(tmp_path):
