@@ -39,14 +39,13 @@ def test_a_rewritten_model_runs_on_openvino(model, rewrite):
 @pytest.mark.parametrize(
     "rewrite",
     [
-        torch.jit.script,
         lambda model: torch.compile(model, backend="eager"),
         lambda model: lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (model(x),)),
         lambda model: lambda x: torch.vmap(model)(x),
         lambda model: lambda x: torch.func.grad(lambda y: model(y).sum())(x),
         lambda model: torch.ao.quantization.quantize_dynamic(model),
     ],
-    ids=["script", "compile", "cond", "vmap", "grad", "quantized"],
+    ids=["compile", "cond", "vmap", "grad", "quantized"],
 )
 def test_what_tracing_cannot_follow_still_agrees(model, rewrite):
     rewritten = rewrite(model)
@@ -64,8 +63,9 @@ def test_what_tracing_cannot_follow_still_agrees(model, rewrite):
         lambda fast: torch.jit.trace(fast, sample()),
         lambda fast: torch.compile(fast, backend="eager"),
         lambda fast: torch.export.export(fast, sample()).module(),
+        torch.fx.symbolic_trace,
     ],
-    ids=["trace", "compile", "export"],
+    ids=["trace", "compile", "export", "fx"],
 )
 def test_another_tracer_sees_the_ops(model, tool):
     args = sample()

@@ -4,23 +4,28 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from torch.export import ExportedProgram
 from torch.nn import Module
 
 from ovbridge._errors import InvalidArgumentError
 from ovbridge._options import to_json
+from ovbridge._torch import programs
 from ovbridge._torch.function import OBSERVED, Function
 from ovbridge._torch.retreat import call_with_hooks, needs_its_own_call
 
 
-def compile(model: Callable[..., Any], /, **options: Any) -> Any:
+def compile(model: Callable[..., Any] | ExportedProgram, /, **options: Any) -> Any:
     """Make a module or a function run on OpenVINO. Its first calls run in PyTorch and are traced.
 
     What is returned stands in for `model`. For a module it has the same class, attributes and state, and its methods
     reach the compiled `forward`. `model` itself stays eager. `report()` tells what ran where.
+    For an `ExportedProgram` it stands in for its `module()`, and the sizes that are dynamic there are so here.
 
     Raises:
         ovbridge.InvalidArgumentError: `model` is not callable, or an option is unknown or has a wrong value.
     """
+    if isinstance(model, ExportedProgram):
+        model, options = programs.to_compile(model, options)
     model = original(model, "compile")
     function = Function(model, to_json(options))
     return _stand_in(model, function, options) if isinstance(model, Module) else _wrap(model, function)
@@ -45,13 +50,23 @@ def _wrap(eager: Callable[..., Any], function: Function) -> Callable[..., Any]:
     return compiled
 
 
+class _Forward:
+    """A stand-in's `forward`. On its class it is the model's own, which is where torch.fx looks for the code."""
+
+    def __get__(self, stand_in: Any, cls: type) -> Any:
+        return cls.__bases__[1].forward if stand_in is None else stand_in._ovbridge_forward  # type: ignore[attr-defined]
+
+    def __set__(self, stand_in: Any, forward: Any) -> None:
+        object.__setattr__(stand_in, "_ovbridge_forward", forward)
+
+
 class _StandIn:
     """Comes before the model's class among the bases of its stand-in."""
 
     __slots__ = ()
     _ovbridge_function: Function
     _ovbridge_options: dict[str, Any]
-    forward: Callable[..., Any]
+    forward: Any = _Forward()
 
     def __init_subclass__(cls) -> None:
         """Keep the model's class from registering the stand-in as a new subclass."""
@@ -75,7 +90,7 @@ def _stand_in(model: Module, function: Function, options: dict[str, Any]) -> Mod
     """An instance of a new subclass that shares the model's `__dict__`, and keeps what is its own in slots."""
     cls = type(model)
     own = {
-        "forward": _wrap(model.forward if function.by_forward else model, function),
+        "_ovbridge_forward": _wrap(model.forward if function.by_forward else model, function),
         "_ovbridge_function": function,
         "_ovbridge_options": options,
     }

@@ -68,7 +68,7 @@ class Context:
         modules = [root] if root is not None else [module for module, _ in snapshot.modules.values()]
         inputs_need_gradients = any(map(_requires_grad, call.inputs))
         # A model in eval mode has most likely just been called without `no_grad`.
-        expected = any(module.training for module in modules) if modules else inputs_need_gradients
+        expected = any(getattr(module, "training", False) for module in modules) if modules else inputs_need_gradients
         possible = self.modes.grad and (inputs_need_gradients or any(self._flags.flags))
         self.trains = possible and self._differentiated is not None and (expected or self._differentiated)
         if possible and (self.trains or self._differentiated is None):

@@ -8,15 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.export import ExportedProgram
 from torch.nn import Module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ovbridge._errors import InvalidArgumentError
 from ovbridge._native import encode_path, ffi, lib, raise_if_set
 from ovbridge._options import to_json
-from ovbridge._torch import tracer
+from ovbridge._torch import programs, tracer
 from ovbridge._torch.calls import Call, Unreplayable, substituted
 from ovbridge._torch.compile import original
+from ovbridge._torch.probes import takes_symbols, trace_probes
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording
 from ovbridge._torch.snapshot import Snapshot
@@ -28,7 +30,10 @@ _TOLERATED = frozenset({"forward hook", "import", "logging", "print"})
 
 
 def export(
-    model: Callable[..., Any], examples: Sequence[Any] | Mapping[str, Any], path: str | os.PathLike[str], **options: Any
+    model: Callable[..., Any] | ExportedProgram,
+    examples: Sequence[Any] | Mapping[str, Any] | None,
+    path: str | os.PathLike[str],
+    **options: Any,
 ) -> None:
     """Write what a module or a function computes as OpenVINO IR: `path`, which ends in `.xml`, and a `.bin` beside it.
 
@@ -36,11 +41,15 @@ def export(
     with the names and the order of the parameters, and keep their sizes unless `dynamic` says that they vary. All other
     arguments become constants. The file is checked against PyTorch on the examples. Neither they nor the model change.
 
+    An `ExportedProgram` keeps its dynamic sizes, and with `examples=None` it uses its own.
+
     Raises:
         ovbridge.UnsupportedOpError: No file can do what the call does. The message names each op in the way.
         ovbridge.InvalidArgumentError: The model, the examples, the path or an option is wrong.
         ovbridge.FileError: The files cannot be written.
     """
+    if isinstance(model, ExportedProgram):
+        model, examples, options = programs.to_export(model, examples, options)
     model, file = original(model, "export"), encode_path(path)
     parameters = tracer.positional_parameters(model.forward if isinstance(model, Module) else model)
     call = _example_call(examples, parameters)
@@ -53,10 +62,15 @@ def export(
     traced = partial(_with_distinct_outputs, model, snapshot)
 
     with _on_copies(call) as copy:
-        trace = tracer.begin_trace(function, 0, {"inputs": inputs, "symbolic": True, "export": True}, copy)
+        document = {"inputs": inputs, "symbolic": takes_symbols(snapshot), "export": True}
+        trace = tracer.begin_trace(function, 0, document, copy)
         eager = _trace_eagerly(traced, Recording(Recorder(trace, copy.inputs, snapshot, _TOLERATED), copy))
     side_traces = []
-    if not eager.recorder.problem:
+    if not eager.recorder.problem and not takes_symbols(snapshot):
+        with _on_copies(call) as copy:
+            probes = trace_probes(trace, traced, copy, inputs, snapshot, _TOLERATED, _weights)
+        side_traces += [probe.recorder.handle for probe in probes]
+    elif not eager.recorder.problem:
         with _on_copies(call) as copy:
             subject = Subject(traced, copy, snapshot, inputs, _TOLERATED)
             side = trace_symbolically(subject, tracer.trace_document(trace)["dynamic"])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
@@ -25,6 +26,7 @@ from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.origins import LIBRARY_FOLDERS
 from ovbridge._torch.passes import Passes
 from ovbridge._torch.plans import Plan
+from ovbridge._torch.probes import takes_symbols, trace_probes
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording, prepare_weights
 from ovbridge._torch.retreat import Children
@@ -124,7 +126,7 @@ class Function:
         return self._select(args, kwargs) if result is MISSED else result
 
     def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if is_tracing():  # A custom op has made this call, and traces do not nest.
+        if is_tracing() or is_fx_symbolic_tracing():  # Traces do not nest, as they would inside a custom op.
             return self._eager(*args, **kwargs)
         if isinstance(self.target, DistributedDataParallel):
             return self._with_children(args, kwargs, search=True)
@@ -184,7 +186,8 @@ class Function:
         inputs = call.input_descriptions(tracer.positional_parameters(self._eager))
         trains = context.trains or self._gradients is not None
         # A symbolic run is below autograd.
-        document = {"inputs": inputs, "symbolic": not trains, "sideless": trains, "pure": self._is_pure}
+        symbolic = not trains and takes_symbols(context.snapshot)
+        document = {"inputs": inputs, "symbolic": symbolic, "sideless": trains, "pure": self._is_pure}
         marks = prepare_weights(context.snapshot)
         trace = tracer.begin_trace(self._handle, context.number, document, call)
         if trace is None:
@@ -193,6 +196,7 @@ class Function:
             recording = Recording(Recorder(trace, call.inputs, context.snapshot), call)
             recording.recorder.trains = trains
             side = self._side_trace(trace, call, context, inputs)
+            probes = trace_probes(trace, self._eager, call, inputs, context.snapshot)
             generator = torch.get_rng_state()
             try:
                 recording.run(self._eager)
@@ -206,7 +210,7 @@ class Function:
             # The call may have shown that it trains only as it ran.
             if self._is_worth_submitting(recording, context) and (trains or not context.trains):
                 try:
-                    self._submit(recording, side, passes, context, generator)
+                    self._submit(recording, side, probes, passes, context, generator)
                 except InternalError as error:
                     self._retreat_for_good(Fallback("", "", str(error), "report this as a bug in ovbridge"), context)
             del marks
@@ -247,7 +251,13 @@ class Function:
         self.fall_back(problem)
 
     def _submit(
-        self, recording: Recording, side: "SideTrace | None", passes: Passes | None, context: Context, generator: Tensor
+        self,
+        recording: Recording,
+        side: "SideTrace | None",
+        probes: Sequence[Recording],
+        passes: Passes | None,
+        context: Context,
+        generator: Tensor,
     ) -> None:
         recorder = recording.recorder
         picked = set(map(id, self._gradients(recording.result))) if self._gradients else ()
@@ -255,7 +265,7 @@ class Function:
         recording.finish(ending)
         number = tracer.trace_document(recorder.handle)["ticket"]
         self._tickets[number] = Ticket(context, recording, passes=passes)
-        sides = []
+        sides = [probe.recorder.handle for probe in probes]
         if side:
             side.require_same_effects(recording)
             sides.append(side.finish())

@@ -21,6 +21,7 @@ from ovbridge._torch.locks import fork_safe_lock
 from ovbridge._torch.origins import is_library_class, is_library_file, is_users_hook
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.retreat import needs_its_own_call
+from ovbridge._torch.scripts import unseen_op
 from ovbridge._torch.stores import layout_of
 from ovbridge._torch.tensors import torch_c
 
@@ -45,10 +46,6 @@ _IMPURE = re.compile(
     | torch\.(jit\.Script|_C\.Script|jit\._async\.|_dynamo\.eval_frame\.|_higher_order_ops\.)
     """,
     re.VERBOSE,
-)
-# What TorchScript can do without the dispatcher.
-_UNSEEN_IN_SCRIPTS = re.compile(
-    r"prim::(tolist|Print|PythonOp|fork|Call\w+)|aten::(format|str|manual_seed|tensor_split|\w*packed\w*|lstm|gru|rnn_)"
 )
 
 _INTEGER_CLASSES = frozenset({"int", "Integral", "Rational", "Real", "Number"})
@@ -215,8 +212,11 @@ def _called(recorder: Recorder, callee: Any) -> None:
         recorder.snapshot.add_setting(callee)
     elif isinstance(callee, torch._ops.HigherOrderOperator):
         return  # It either calls its function as any code does, or reaches the recorder.
-    elif isinstance(callee, torch.jit.ScriptFunction) and not _UNSEEN_IN_SCRIPTS.search(str(callee.inlined_graph)):
+    elif isinstance(callee, torch.jit.ScriptFunction) and not unseen_op(callee.inlined_graph):
         return
+    elif isinstance(callee, torch.ScriptMethod):
+        cause = f"the model's code calls the TorchScript method {callee.name}, whose ops a trace may not see"
+        recorder.give_up("TorchScript", cause, "call the module itself")
     elif (name := _qualified_name(callee)) and not _is_pure(name):
         name = name.removeprefix("builtins.")
         cause = f"the model's code calls {name}, whose effects and results a replay cannot repeat"

@@ -4,8 +4,9 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -21,6 +22,7 @@ from ovbridge._torch.modes import current_modes
 from ovbridge._torch.monitor import monitoring
 from ovbridge._torch.nodes import Change
 from ovbridge._torch.recorder import Recorder
+from ovbridge._torch.retreat import diverting
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.tensors import describe, digest, geometry, oddity, placement, storage_id
 from ovbridge._torch.weights import Weight, move_out_of_files, watch
@@ -82,7 +84,7 @@ class Recording:
         cached = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
         try:
-            with self.watching(sys._getframe()):
+            with self._following_scripts(function) as function, self.watching(sys._getframe()):
                 self.result = self.call.run(function)
         finally:
             torch.set_autocast_cache_enabled(cached)
@@ -101,6 +103,26 @@ class Recording:
             cause = f"{place.path} is too large or too opaque to compare between calls"
             recorder.give_up("host state", cause, "keep it in a tensor", module=place.module)
         self._take_outputs()
+
+    @contextmanager
+    def _following_scripts(self, function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
+        """Have each TorchScript module run in the form that a trace can follow, `function` itself included."""
+        recorder, snapshot = self.recorder, self.recorder.snapshot
+
+        def find(module: object) -> Callable[..., Any] | None:
+            script = snapshot.scripts.get(id(module))
+            if script and script.unseen_op:
+                cause = f"the TorchScript code has {script.unseen_op}, whose work a trace cannot see"
+                recorder.give_up(script.unseen_op, cause, "use the Python module, or torch.jit.trace")
+            return script.forward if script else None
+
+        with ExitStack() as stack:
+            # Only where it is needed, since torch.compile cannot follow a diverted call.
+            snapshot.on_script = divert = cache(lambda: stack.enter_context(diverting(find)))
+            stack.callback(setattr, snapshot, "on_script", None)
+            if snapshot.scripts:
+                divert()
+            yield (isinstance(function, torch.ScriptMethod) and find(snapshot.root)) or function
 
     def _take_outputs(self) -> None:
         recorder, snapshot = self.recorder, self.recorder.snapshot

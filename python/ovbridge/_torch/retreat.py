@@ -66,7 +66,7 @@ class Children:
                 forward = self._forwards[key] = compile_child(*known)
             return forward
 
-        return _diverting(find)
+        return diverting(find)
 
 
 class _WithForward:
@@ -110,7 +110,7 @@ def _diverted_call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def _diverting(find: FindForward) -> Iterator[None]:
+def diverting(find: FindForward) -> Iterator[None]:
     """Have this thread's calls of modules run what `find` gives for each, if it gives anything."""
     global _call_impl
     thread = threading.get_ident()

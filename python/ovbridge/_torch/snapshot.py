@@ -27,6 +27,7 @@ from ovbridge._torch import guard, stores
 from ovbridge._torch.calls import Call
 from ovbridge._torch.nodes import REGISTRIES, AnswerNode, CacheNode, Change, Node, Place, TensorNode
 from ovbridge._torch.origins import is_library_class, is_library_file, is_library_name, is_users_hook, package_of
+from ovbridge._torch.scripts import Script
 from ovbridge._torch.stores import MISSING, Contents, Nature, Slot, Store, layout_of
 from ovbridge._torch.tensors import oddity, placement, storage_id
 
@@ -70,10 +71,12 @@ class Snapshot:
         # The module whose code is called, or whose method is. `path` leads to it from the compiled model.
         owner = getattr(roots[0], "__self__", None) if isinstance(roots[0], types.MethodType) else roots[0]
         self.root, self.path = owner if isinstance(owner, Module) else None, path
-        self.nodes: list[Node | TensorNode | CacheNode | AnswerNode] = []
+        self.nodes: list[Node | TensorNode | CacheNode | AnswerNode | Script] = []
         self.objects: dict[int, object] = {}  # All that was reached, by id.
         self.tensors: list[Tensor] = []  # The plain ones.
         self.modules: dict[int, tuple[Module, str]] = {}  # With their paths, by id.
+        self.scripts: dict[int, Script] = {}  # By the id of their modules.
+        self.on_script: Callable[[], object] | None = None  # Told of each that is found while a call runs.
         self._variables: dict[tuple[int, Store], list[object]] = {}
         for variable in variables:
             self._variables.setdefault((id(variable.owner), variable.store), []).append(variable.key)
@@ -188,17 +191,22 @@ class Snapshot:
         for node in self.nodes:
             if isinstance(node, Node) and not node.unchanged():
                 node.write(node.contents)
+        for script in self.scripts.values():
+            script.write(script.values)
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
         """Undo the rebindings for a while."""
         changed = [(node, node.read()) for node in self.nodes if isinstance(node, Node) and not node.unchanged()]
+        scripts = [(script, script.read()) for script in self.scripts.values()]
         try:
             self.restore()
             yield
         finally:
             for node, contents in changed:
                 node.write(contents)
+            for script, values in scripts:
+                script.write(values)
 
     def _drain(self) -> None:
         # Breadth first, so that a shared object gets its shortest path and no depth overflows the stack.
@@ -257,13 +265,26 @@ class Snapshot:
     def _visit_module(self, module: Module, place: Place) -> None:
         self.modules[id(module)] = (module, place.path)
         if isinstance(module, torch.jit.ScriptModule):
-            self._unwatched[""] = place._replace(path=f"the TorchScript module {place.path}".strip())
-            return
-        self._visit_instance(module, place, _BOOKKEEPING | _HOOKS)
+            self._visit_script(module, place)
+        else:
+            self._visit_instance(module, place, _BOOKKEEPING | _HOOKS)
         # No trace goes past a user's hook, so what one can reach is of no account.
         for hooks in (vars(module)[name] for name in _HOOKS):
             skipped = [key for key, hook in hooks.items() if is_users_hook(hook)]
             self._add_store(hooks, stores.ORDERED_ITEMS, place, skipped)
+
+    def _visit_script(self, module: torch.jit.ScriptModule, place: Place) -> None:
+        script = Script(module, place) if isinstance(getattr(module, "forward", None), torch.ScriptMethod) else None
+        if script is None or script.is_opaque:
+            self._unwatched[""] = place._replace(path=f"the TorchScript module {place.path}".strip())
+        if script:
+            self.scripts[id(module)] = script
+            self.nodes.append(script)
+            self._follow(script.tensors, place)
+            if self.on_script:
+                self.on_script()
+            for child in module.modules():
+                self._add_store(child._modules._python_modules, stores.ITEMS, place, child._modules.keys())
 
     def _visit_instance(self, value: Any, place: Place, skipped: Container[str] = ()) -> None:
         cls = type(value)

@@ -9,9 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch.calls import Call, Tag, substituted
-from ovbridge._torch.documents import to_document
 from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.recorder import Stopped
 from ovbridge._torch.recording import Recording
@@ -19,7 +17,8 @@ from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.symbolic_recorder import SymbolicRecorder
 from ovbridge._torch.symbolic_sizes import Size, traced_value
 from ovbridge._torch.symbolic_tensors import size_oblivious
-from ovbridge._torch.tensors import describe, torch_c
+from ovbridge._torch.tensors import torch_c
+from ovbridge._torch.tracer import begin_side_trace
 
 # These log the errors that the recorder recovers from.
 for _name in ("fx.experimental.symbolic_shapes", "fx.experimental.sym_node", "_subclasses.fake_tensor"):
@@ -129,10 +128,7 @@ class SideTrace:
                 shapes[position][dim] = traced_value(size) if varying.pinned_by else size
             if varying.pinned_by:
                 symbols.pin([size], varying.pinned_by)
-        out = ffi.new("ovb_trace**")
-        document = to_document({"inputs": descriptions})
-        raise_if_set(lib.ovb_trace_begin_side(document, describe(inputs), len(inputs), out))
-        self.recorder.handle = ffi.gc(out[0], lib.ovb_trace_free)
+        self.recorder.handle = begin_side_trace(descriptions, inputs)
         pairs = zip(inputs, shapes, strict=True)
         return [self.recorder.fakes.wrap(real, shape).requires_grad_(real.requires_grad) for real, shape in pairs]
 

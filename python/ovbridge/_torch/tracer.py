@@ -1,7 +1,7 @@
 """Begins a trace, and has the core check the plan that it makes from it."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,8 @@ from ovbridge._torch.tickets import Ticket
 
 
 def positional_parameters(function: Callable[..., Any]) -> list[str]:
+    if isinstance(function, torch.ScriptMethod):
+        return [each.name for each in function.schema.arguments[1:] if not each.kwarg_only]
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -29,6 +31,12 @@ def begin_trace(function_handle: Any, context: int, document: dict[str, Any], ca
     text = to_document(document)
     raise_if_set(lib.ovb_trace_begin(function_handle, context, text, describe(call.inputs), len(call.inputs), out))
     return ffi.gc(out[0], lib.ovb_trace_free) if out[0] else None
+
+
+def begin_side_trace(descriptions: Sequence[Mapping[str, Any]], inputs: Sequence[torch.Tensor]) -> Any:
+    out = ffi.new("ovb_trace**")
+    raise_if_set(lib.ovb_trace_begin_side(to_document({"inputs": descriptions}), describe(inputs), len(inputs), out))
+    return ffi.gc(out[0], lib.ovb_trace_free)
 
 
 def trace_document(trace: Any) -> Any:
