@@ -1,6 +1,7 @@
 #include "lower/table.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "lower/complex.h"
@@ -56,6 +57,14 @@ Value to_working_type(const Value& value) {
   require_supported(value.dtype());
   require_exact(value, "an integer argument");
   return is_half(value.dtype()) ? convert(value, DType::f32) : value;
+}
+
+// A number that torch.jit.trace has saved comes back as a float64 tensor, which eager rounds to its partner's type.
+bool is_rounded_constant(const Value& value, const Graph& graph, const Node& node) {
+  constexpr std::array kArithmetic{"aten::add", "aten::div", "aten::mul", "aten::rsub", "aten::sub"};
+  return value.dtype() == DType::f64 && value.shape().empty() && value.layer().type == "Const" &&
+         std::ranges::count(kArithmetic, functional_name(node.op)) != 0 &&
+         graph[node.results.at(0)].dtype == DType::f32;
 }
 
 Value to_result(Value value, const PortType& expected) {
@@ -154,7 +163,11 @@ std::vector<Value> lower_node(Builder& builder, const Graph& graph, const Node& 
     if (used(id)) require_supported(graph[id].dtype);
   }
 
-  const auto working = [&](ValueId id) { return to_working_type(value(id)); };
+  const auto working = [&](ValueId id) {
+    const Value given = value(id);
+    return is_rounded_constant(given, graph, node) ? builder.scalar(DType::f32, given.layer().data.as<double>()[0])
+                                                   : to_working_type(given);
+  };
   const Call call(builder, graph, node, working, used);
   std::vector<Value> results;
   if (complex) {

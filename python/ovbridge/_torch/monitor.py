@@ -21,7 +21,7 @@ from ovbridge._torch.locks import fork_safe_lock
 from ovbridge._torch.origins import is_library_class, is_library_file, is_users_hook
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.retreat import needs_its_own_call
-from ovbridge._torch.scripts import unseen_op
+from ovbridge._torch.script_graphs import unseen_op
 from ovbridge._torch.stores import layout_of
 from ovbridge._torch.tensors import torch_c
 
