@@ -65,11 +65,12 @@ void ovb_tap_error_free(ovb_tap_error* error) {
 }
 
 ovb_tap_error* ovb_tap_state_create(void** tensors, int64_t tensor_count, const char* owners_json, void** modules,
-                                    int64_t module_count, ovb_tap_state** out) {
+                                    int64_t module_count, void** scripts, int64_t script_count, ovb_tap_state** out) {
   return guarded([&] {
     *out = new ovb_tap_state{
         std::make_shared<tap::State>(dereference<at::Tensor>(tensors, tensor_count), tap::Json::parse(owners_json),
-                                     dereference<std::shared_ptr<torch::nn::Module>>(modules, module_count))};
+                                     dereference<std::shared_ptr<torch::nn::Module>>(modules, module_count),
+                                     dereference<std::shared_ptr<torch::jit::Module>>(scripts, script_count))};
   });
 }
 

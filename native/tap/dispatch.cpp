@@ -74,6 +74,8 @@ void register_fallback(c10::DispatchKey key) {
 
 }  // namespace
 
+Recorder* routed_recorder() { return active_recorder; }
+
 void route_ops(Recorder* recorder) {
   static std::once_flag registered;
   std::call_once(registered, [] {

@@ -13,6 +13,7 @@ inline constexpr c10::DispatchKey kOpKey = c10::DispatchKey::Fake;
 
 // Sends this thread's ops to a recorder, or with null to none.
 void route_ops(Recorder* recorder);
+Recorder* routed_recorder();
 
 // Hides the tap's own ops.
 class Unobserved {

@@ -21,9 +21,11 @@ OVB_API void ovb_tap_error_free(ovb_tap_error* error);
 /* What only libtorch knows about a model: its tensors' layouts and its modules' modes, as they were at one time. */
 typedef struct ovb_tap_state ovb_tap_state;
 
-/* `owners_json` has the [path, class] of the module that owns each tensor. */
+/* `owners_json` has the [path, class] of the module that owns each tensor, and then of each script, which is a
+ * `std::shared_ptr<torch::jit::Module>*`. */
 OVB_API ovb_tap_error* ovb_tap_state_create(void** tensors, int64_t tensor_count, const char* owners_json,
-                                            void** modules, int64_t module_count, ovb_tap_state** out);
+                                            void** modules, int64_t module_count, void** scripts, int64_t script_count,
+                                            ovb_tap_state** out);
 OVB_API void ovb_tap_state_free(ovb_tap_state* state);
 OVB_API int32_t ovb_tap_state_holds(const ovb_tap_state* state);
 

@@ -23,6 +23,7 @@ class Recorder {
   void stop();
   void enter(Place place);
   void abandon(const std::string& reason_json);
+  void give_up(const std::string& op, const std::string& cause, const std::string& remedy);
   void finish(Json details, Tensors outputs, bool rebinds);
   void undo();
 
@@ -46,7 +47,6 @@ class Recorder {
   };
 
   void attempt(const std::string& op, const std::function<void()>& body);
-  void give_up(const std::string& op, const std::string& cause, const std::string& remedy);
   bool admit(const std::string& op, Tensors tensors);
   bool is_new(const at::Tensor& tensor) const { return !reads_.knows(tensor); }
   void refuse_outsider(const std::string& op);

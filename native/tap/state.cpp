@@ -22,13 +22,15 @@ uint64_t mix(uint64_t hash, uint64_t value) {
 
 }  // namespace
 
-State::State(Tensors tensors, const Json& owners, Modules modules) {
+State::State(Tensors tensors, const Json& owners, Modules modules, Scripts scripts) {
   const auto add = [&](const at::Tensor& tensor, const Place& owner) {
     tensors_.push_back(tensor);
     if (!is_describable(tensor)) return;  // A trace that meets it is abandoned.
     entries_.push_back({tensor, tensor.storage(), tensor.storage_offset(), tensor.requires_grad(), Layout(tensor)});
     owners_.try_emplace(storage_of(tensor), owner);
   };
+  for (size_t i = 0; i < scripts.size(); ++i)
+    scripts_.emplace_back(*scripts[i], owners.at(tensors.size() + i).at(0), add);
   for (size_t i = 0; i < tensors.size(); ++i) add(tensors[i], {owners.at(i).at(0), owners.at(i).at(1)});
   for (const auto& module : modules) {
     modes_.emplace_back(module, module->is_training());
@@ -45,7 +47,8 @@ bool State::holds() const {
     return storage_of(tensor) == entry.storage.unsafeGetStorageImpl() && tensor.storage_offset() == entry.offset &&
            tensor.requires_grad() == entry.requires_grad && entry.layout.fits(tensor);
   };
-  return std::ranges::all_of(modes_, same_mode) && std::ranges::all_of(entries_, same_tensor);
+  return std::ranges::all_of(modes_, same_mode) && std::ranges::all_of(entries_, same_tensor) &&
+         std::ranges::all_of(scripts_, &Script::holds);
 }
 
 int64_t State::context(int64_t managed, Tensors inputs) const {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "tap/core.h"
+#include "tap/script.h"
 
 namespace torch::nn {
 class Module;
@@ -20,8 +21,9 @@ struct Place {
 class State {
  public:
   using Modules = std::span<const std::shared_ptr<torch::nn::Module>>;
+  using Scripts = std::span<const std::shared_ptr<torch::jit::Module>>;
 
-  State(Tensors tensors, const Json& owners, Modules modules);
+  State(Tensors tensors, const Json& owners, Modules modules, Scripts scripts);
 
   bool holds() const;
 
@@ -47,6 +49,7 @@ class State {
   std::vector<at::Tensor> tensors_;
   std::vector<Entry> entries_;  // Of those that the core can describe.
   Modes modes_;
+  std::vector<Script> scripts_;
   std::unordered_map<const c10::StorageImpl*, Place> owners_;
 };
 

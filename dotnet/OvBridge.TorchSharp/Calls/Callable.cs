@@ -12,7 +12,10 @@ internal sealed partial class Callable(object target, Delegate entry, Func<objec
 
     public Delegate Entry => entry;
 
-    public string Name => target is Module module && !module.IsDisposed() ? module.GetName() : target.GetType().Name;
+    // Asking a TorchScript module for its name crashes TorchSharp.
+    public string Name => target is Module module and not torch.jit.ScriptModule && !module.IsDisposed()
+        ? module.GetName()
+        : target.GetType().Name.Split('`')[0];
 
     /// <summary>The user's types that its arguments have held. Their virtual methods are part of its code.</summary>
     public Type[] ArgumentTypes => _argumentTypes;

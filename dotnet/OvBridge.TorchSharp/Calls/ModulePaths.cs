@@ -45,7 +45,7 @@ internal sealed class ModulePaths
     public JsonArray OwnersOf(Tensor[] tensors)
     {
         var owners = new Dictionary<Tensor, JsonArray>(ReferenceEqualityComparer.Instance);
-        foreach (Module module in _paths.Keys.Where(module => module is not IStandIn))
+        foreach (Module module in _paths.Keys.Where(module => module is not (IStandIn or torch.jit.ScriptModule)))
         {
             // A module that libtorch implements lists the tensors of its children too.
             void Own(string name, Tensor tensor) =>
@@ -74,7 +74,7 @@ internal sealed class ModulePaths
         var substitution = new Substitution();
         foreach (Module module in _paths.Keys)
         {
-            if (module.HookSlots() is [var before, var after, ..])
+            if (module is not torch.jit.ScriptModule && module.HookSlots() is [var before, var after, ..])
             {
                 substitution.Add(before, new Hooks(before, Recording.Enter));
                 substitution.Add(after, new Hooks(after, Recording.Leave));
@@ -86,7 +86,8 @@ internal sealed class ModulePaths
 
     private void Add(Module module, string path)
     {
-        if (!_paths.TryAdd(module, path))
+        // The tap knows the parts of a TorchScript module.
+        if (!_paths.TryAdd(module, path) || module is torch.jit.ScriptModule)
         {
             return;
         }

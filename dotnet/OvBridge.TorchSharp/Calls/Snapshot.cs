@@ -1,3 +1,5 @@
+using System.Text.Json.Nodes;
+
 namespace OvBridge;
 
 /// <summary>All that a callable's code can reach besides its arguments, as it was at one time.</summary>
@@ -43,7 +45,8 @@ internal sealed class Snapshot
         Module[] modules = [.. Paths.Modules.Where(module => !module.IsDisposed())];
         _modes = [.. modules.Where(module => !module.KeepsModeInLibtorch())
             .Select(module => new Mode(module, module.training))];
-        Native = CreateNative([.. modules.Where(TorchInternals.KeepsModeInLibtorch)]);
+        Native = CreateNative(
+            [.. modules.Where(TorchInternals.KeepsModeInLibtorch)], [.. modules.OfType<torch.jit.ScriptModule>()]);
         Trains = Paths.Outermost.Any(module => !module.IsDisposed() && module.training)
             && _tensors.Any(tensor => tensor.requires_grad);
         Obstacle = Array.Find(modules, TorchInternals.HasHooks) is { } hooked
@@ -140,13 +143,15 @@ internal sealed class Snapshot
         return true;
     }
 
-    private unsafe TapStateHandle CreateNative(Module[] modules)
+    private unsafe TapStateHandle CreateNative(Module[] modules, Module[] scripts)
     {
-        string owners = Paths.OwnersOf(_tensors).ToJsonString();
+        JsonArray owners = Paths.OwnersOf(_tensors);
+        Array.ForEach(scripts, script => owners.Add((JsonNode)new JsonArray(Paths[script], "")));
+        fixed (nint* scripted = Array.ConvertAll(scripts, TorchInternals.NativeModule))
         fixed (nint* tensors = _tensors.Handles(), handles = Array.ConvertAll(modules, TorchInternals.NativeModule))
         {
-            Tap.ovb_tap_state_create((void**)tensors, _tensors.Length, owners, (void**)handles, modules.Length,
-                out TapStateHandle native).ThrowIfSet();
+            Tap.ovb_tap_state_create((void**)tensors, _tensors.Length, owners.ToJsonString(), (void**)handles,
+                modules.Length, (void**)scripted, scripts.Length, out TapStateHandle native).ThrowIfSet();
             return native;
         }
     }

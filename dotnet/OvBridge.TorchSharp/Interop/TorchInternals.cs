@@ -31,7 +31,7 @@ internal static class TorchInternals
     /// <summary>
     /// It has state that only libtorch sees, or it reaches a tensor through an address taken earlier.
     /// </summary>
-    public static bool HidesState(object value) => value is torch.Storage or torch.jit.ScriptModule
+    public static bool HidesState(object value) => value is torch.Storage
         || (Declares(value.GetType()) && value.GetType().Name == typeof(TorchSharp.Utils.TensorAccessor<>).Name);
 
     public static bool HasHooks(this Module module) =>

@@ -105,14 +105,7 @@ public sealed class ExportTests : TorchTest, IDisposable
             Assert.Equal(1.000244140625f, y[0, 0].item<float>()));
     }
 
-    private Tensor Run(params Tensor[] inputs)
-    {
-        using var loaded = OvModel.Load(Path);
-        var outputs = loaded.Run([.. inputs.Select(x => System.Numerics.Tensors.Tensor.Create(
-            x.data<float>().ToArray(), Array.ConvertAll(x.shape, size => (nint)size)))]);
-        var first = outputs.Get<float>(0);
-        return tensor(first.ToArray(), Array.ConvertAll(first.Lengths.ToArray(), size => (long)size));
-    }
+    private Tensor Run(params Tensor[] inputs) => RunFile(Path, inputs);
 
     private sealed class Nested : Module<Tensor, Tensor>
     {

@@ -111,6 +111,16 @@ public abstract class TorchTest : IDisposable
         return fast.Report();
     }
 
+    /// <summary>The first output of a model file.</summary>
+    protected static Tensor RunFile(string path, params Tensor[] inputs)
+    {
+        using var loaded = OvModel.Load(path);
+        var outputs = loaded.Run([.. inputs.Select(x => System.Numerics.Tensors.Tensor.Create(
+            x.data<float>().ToArray(), Array.ConvertAll(x.shape, size => (nint)size)))]);
+        var first = outputs.Get<float>(0);
+        return tensor(first.ToArray(), Array.ConvertAll(first.Lengths.ToArray(), size => (long)size));
+    }
+
     protected static TResult Seeded<TResult>(long seed, Func<TResult> make)
     {
         manual_seed(seed);
