@@ -13,8 +13,9 @@ from torch.nn import Module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ovbridge._errors import InvalidArgumentError
-from ovbridge._native import encode_path, ffi, lib, raise_if_set
+from ovbridge._native import encode_path, lib, raise_if_set
 from ovbridge._options import to_json
+from ovbridge._protocol import create_function, trace_document
 from ovbridge._torch import programs, tracer
 from ovbridge._torch.calls import Call, Unreplayable, substituted
 from ovbridge._torch.compile import original
@@ -53,9 +54,7 @@ def export(
     model, file = original(model, "export"), encode_path(path)
     parameters = tracer.positional_parameters(model.forward if isinstance(model, Module) else model)
     call = _example_call(examples, parameters)
-    out = ffi.new("ovb_function**")
-    raise_if_set(lib.ovb_function_create(to_json(options), b"", ffi.NULL, out))
-    function = ffi.gc(out[0], lib.ovb_function_free)
+    function = create_function(to_json(options))
     inputs = call.input_descriptions(parameters)
     snapshot = _Snapshot([model, *call.held])
     snapshot.index_storages()
@@ -73,7 +72,7 @@ def export(
     elif not eager.recorder.problem:
         with _on_copies(call) as copy:
             subject = Subject(traced, copy, snapshot, inputs, _TOLERATED)
-            side = trace_symbolically(subject, tracer.trace_document(trace)["dynamic"])
+            side = trace_symbolically(subject, trace_document(trace)["dynamic"])
         side_traces.append(side.finish(_weights(side.recorder)))
     examples_array = describe(call.inputs)
     raise_if_set(lib.ovb_trace_export(trace, side_traces, len(side_traces), examples_array, len(call.inputs), file))

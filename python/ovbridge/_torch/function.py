@@ -15,12 +15,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ovbridge._errors import InternalError
 from ovbridge._native import ffi, lib, raise_if_set, take_json
+from ovbridge._protocol import create_function, function_report, to_document, trace_document
 from ovbridge._report import Fallback, Report
 from ovbridge._torch import gradients, tracer
 from ovbridge._torch.backward import Detour
 from ovbridge._torch.calls import Call, Unreplayable
 from ovbridge._torch.contexts import Context, Contexts
-from ovbridge._torch.documents import to_document
 from ovbridge._torch.modes import Modes, current_modes, is_observed
 from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.origins import LIBRARY_FOLDERS
@@ -77,10 +77,7 @@ class Function:
         self.target, self._path, self._is_pure = target, path, is_pure
         # A module without a forward is compiled by its own `__call__`.
         self.by_forward = isinstance(target, Module) and getattr(target.forward, "__func__", None) is not Module.forward
-        out = ffi.new("ovb_function**")
-        above = parent._handle if parent else ffi.NULL
-        raise_if_set(lib.ovb_function_create(options, path.encode(errors="replace"), above, out))
-        self._handle: Any = ffi.gc(out[0], lib.ovb_function_free)
+        self._handle: Any = create_function(options, path, parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
         self._start_afresh()
         _functions.add(self)
@@ -108,9 +105,7 @@ class Function:
 
     def report(self) -> Report:
         """What ran on OpenVINO, and what stayed in PyTorch and why."""
-        out = ffi.new("ovb_report**")
-        raise_if_set(lib.ovb_function_report(self._handle, out))
-        return Report(out[0])
+        return function_report(self._handle)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(args, kwargs)
@@ -226,7 +221,7 @@ class Function:
 
     def _side_trace(self, trace: Any, call: Call, context: Context, inputs: Any) -> "SideTrace | None":
         """Trace the call at symbolic sizes, if the core asks for that."""
-        if not (dynamic := tracer.trace_document(trace)["dynamic"]):
+        if not (dynamic := trace_document(trace)["dynamic"]):
             return None
         from ovbridge._torch.symbolic import Subject, trace_symbolically  # It takes seconds to import.
 
@@ -263,7 +258,7 @@ class Function:
         picked = set(map(id, self._gradients(recording.result))) if self._gradients else ()
         ending = {"gradients": [index for index, tensor in enumerate(recording.outputs) if id(tensor) in picked]}
         recording.finish(ending)
-        number = tracer.trace_document(recorder.handle)["ticket"]
+        number = trace_document(recorder.handle)["ticket"]
         self._tickets[number] = Ticket(context, recording, passes=passes)
         sides = [probe.recorder.handle for probe in probes]
         if side:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ovbridge._protocol import trace_document
 from ovbridge._torch import tracer
 from ovbridge._torch.calls import Call, substituted
 from ovbridge._torch.recorder import Recorder
@@ -29,7 +30,7 @@ def trace_probes(
 ) -> list[Recording]:
     """The finished runs that a trace asks for, which leave no effect. `ending` is laid over each one's document."""
     recordings = []
-    for shapes in tracer.trace_document(trace)["probes"]:
+    for shapes in trace_document(trace)["probes"]:
         inputs, generator = list(map(_resized, call.inputs, shapes)), torch.get_rng_state()
         with substituted(call.spec, call.variables, inputs) as probe:
             handle = tracer.begin_side_trace(descriptions, inputs)

@@ -13,8 +13,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from ovbridge._errors import Error, UnsupportedOpError
 from ovbridge._native import ffi, lib, raise_if_set
+from ovbridge._protocol import to_document
 from ovbridge._report import Fallback
-from ovbridge._torch.documents import to_document
 from ovbridge._torch.fx_graphs import place_of
 from ovbridge._torch.ops import Op, encode_constant, is_recorded_whole, op_of
 from ovbridge._torch.snapshot import Snapshot

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from ovbridge._native import lib, raise_if_set
+from ovbridge._protocol import to_document
 from ovbridge._torch.calls import Call, Outcome, Tag, Unreplayable, tensor_paths
-from ovbridge._torch.documents import to_document
 from ovbridge._torch.host_reads import HostReads
 from ovbridge._torch.modes import current_modes
 from ovbridge._torch.monitor import monitoring

@@ -1,14 +1,13 @@
 """Begins a trace, and has the core check the plan that it makes from it."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from ovbridge._native import ffi, lib, raise_if_set, take_json
+from ovbridge import _protocol
+from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch.calls import Call
-from ovbridge._torch.documents import to_document
 from ovbridge._torch.plans import Plan, Run
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.tensors import describe
@@ -18,31 +17,15 @@ from ovbridge._torch.tickets import Ticket
 def positional_parameters(function: Callable[..., Any]) -> list[str]:
     if isinstance(function, torch.ScriptMethod):
         return [each.name for each in function.schema.arguments[1:] if not each.kwarg_only]
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
-    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return _protocol.positional_parameters(function)
 
 
 def begin_trace(function_handle: Any, context: int, document: dict[str, Any], call: Call) -> Any:
-    """A new trace, or None while another thread traces the function."""
-    out = ffi.new("ovb_trace**")
-    text = to_document(document)
-    raise_if_set(lib.ovb_trace_begin(function_handle, context, text, describe(call.inputs), len(call.inputs), out))
-    return ffi.gc(out[0], lib.ovb_trace_free) if out[0] else None
+    return _protocol.begin_trace(function_handle, context, document, describe(call.inputs))
 
 
 def begin_side_trace(descriptions: Sequence[Mapping[str, Any]], inputs: Sequence[torch.Tensor]) -> Any:
-    out = ffi.new("ovb_trace**")
-    raise_if_set(lib.ovb_trace_begin_side(to_document({"inputs": descriptions}), describe(inputs), len(inputs), out))
-    return ffi.gc(out[0], lib.ovb_trace_free)
-
-
-def trace_document(trace: Any) -> Any:
-    out = ffi.new("char**")
-    raise_if_set(lib.ovb_trace_json(trace, out))
-    return take_json(out)
+    return _protocol.begin_side_trace({"inputs": descriptions}, describe(inputs))
 
 
 def verify(
