@@ -76,6 +76,11 @@ Argument read_argument(const Json& json) {
   return {HostValue{json.at("host").get<std::string>()}};
 }
 
+function::Code read_code(const Json& document) {
+  if (get<bool>(document, "graph")) return function::Code::graph;
+  return get<bool>(document, "pure") ? function::Code::pure : function::Code::eager;
+}
+
 Fallback read_place(const Json& json) {
   using Text = std::string;
   return {get<Text>(json, "op"),    get<Text>(json, "module"), get<Text>(json, "class"), "",
@@ -136,7 +141,7 @@ Beginning read_beginning(std::string_view json) {
     Beginning beginning{{},
                         get<bool>(document, "symbolic"),
                         get<bool>(document, "export"),
-                        get<bool>(document, "pure"),
+                        read_code(document),
                         get<bool>(document, "sideless")};
     for (const Json& input : document.at("inputs")) {
       const Json position = get<Json>(input, "position");
@@ -189,12 +194,16 @@ trace::Ending read_ending(std::string_view json) {
 
 Fallback read_fallback(std::string_view json) { return parsed(json, read_place); }
 
-std::string write_request(int64_t ticket, const function::Request& request, bool symbolic_host) {
+std::string write_request(int64_t ticket, const function::Request& request, bool symbolic_host, bool races) {
   Json dynamic = Json::array();
   for (const auto& [input, dim, low, high] : symbolic_host ? request.sizes : std::vector<trace::VaryingSize>()) {
     dynamic.push_back({{"input", input}, {"dim", dim}, {"low", low}, {"high", high}});
   }
-  return dumped({{"ticket", ticket}, {"dynamic", dynamic}, {"probes", request.probes}});
+  return dumped({{"ticket", ticket},
+                 {"dynamic", dynamic},
+                 {"declared", request.declared},
+                 {"probes", request.probes},
+                 {"races", races}});
 }
 
 std::string write_poll(const Ints& tickets, const std::optional<std::string>& warning) {

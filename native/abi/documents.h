@@ -9,7 +9,7 @@ struct Beginning {
   std::vector<trace::Input> inputs;
   bool symbolic_host = false;
   bool for_export = false;
-  bool pure = false;
+  function::Code code = function::Code::eager;
   bool sideless = false;
 };
 
@@ -24,7 +24,7 @@ trace::Return read_return(std::string_view json);
 trace::Ending read_ending(std::string_view json);
 Fallback read_fallback(std::string_view json);
 
-std::string write_request(int64_t ticket, const function::Request& request, bool symbolic_host);
+std::string write_request(int64_t ticket, const function::Request& request, bool symbolic_host, bool races);
 std::string write_poll(const Ints& tickets, const std::optional<std::string>& warning);
 std::string write_plan(const plan::Plan& plan);
 

@@ -53,7 +53,7 @@ ovb_error* ovb_trace_begin(ovb_function* function, int64_t context, const char* 
           function::declared_request(owner->options(), beginning.inputs, given, beginning.symbolic_host, true);
     } else {
       auto attempt =
-          owner->begin(context, beginning.inputs, given, beginning.symbolic_host, beginning.pure, beginning.sideless);
+          owner->begin(context, beginning.inputs, given, beginning.symbolic_host, beginning.code, beginning.sideless);
       if (!attempt) return;
       trace->attempt = std::move(*attempt);
     }
@@ -76,7 +76,8 @@ void ovb_trace_free(ovb_trace* trace) { delete trace; }
 ovb_error* ovb_trace_json(const ovb_trace* trace, char** json) {
   return guarded([&] {
     const function::Attempt& attempt = not_null(trace, "trace").attempt;
-    not_null(json, "json") = new_text(write_request(attempt.ticket, attempt.request, attempt.symbolic_host));
+    const bool races = trace->function != nullptr && trace->function->options().placement == Placement::fastest;
+    not_null(json, "json") = new_text(write_request(attempt.ticket, attempt.request, attempt.symbolic_host, races));
   });
 }
 

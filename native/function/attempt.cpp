@@ -18,7 +18,8 @@ using trace::Signature;
 using trace::Trace;
 
 constexpr size_t kMaxPending = 8;
-constexpr size_t kMaxPlans = 12;  // Each holds its own copy of the weights.
+constexpr size_t kMaxPlans = 12;          // Each holds its own copy of the weights.
+constexpr size_t kPlansWithoutProof = 2;  // As for a full batch and the last one.
 constexpr size_t kMaxConfirmedShapes = 1 << 16;
 constexpr int kMaxAmendments = 8;
 constexpr int kWeightChangesBeforeUnfolding = 3;
@@ -43,7 +44,7 @@ bool has_dense_inputs(const Trace& trace, const plan::Program& program) {
 }  // namespace
 
 std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Input>& inputs,
-                                       std::span<const Tensor> tensors, bool symbolic_host, bool pure, bool sideless) {
+                                       std::span<const Tensor> tensors, bool symbolic_host, Code code, bool sideless) {
   Request declared = sideless ? Request() : declared_request(options_, inputs, tensors, symbolic_host, false);
   const std::lock_guard lock(mutex_);
   if (tickets_ == 0) require_declared_input(options_, inputs);
@@ -54,8 +55,9 @@ std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Inp
   Request request =
       known.shapes.traced(tensors, declared, symbolic_host, std::ranges::any_of(known.variants, is_static));
   // Later traces are of other values or paths, which must come back before they are worth a compile.
-  const bool trusted = pure && tickets_ == 0;
-  return Attempt{key, ++tickets_, symbolic_host, trusted ? std::move(declared) : std::move(request), trusted};
+  const bool trusted =
+      code == Code::graph ? known.variants.size() < kPlansWithoutProof : code == Code::pure && tickets_ == 0;
+  return Attempt{key, ++tickets_, symbolic_host, trusted ? std::move(declared) : std::move(request), trusted, code};
 }
 
 Decision Function::retreat(Attempt& attempt, Fallback reason) {
@@ -148,6 +150,7 @@ Decision Function::match(Attempt& attempt) {
     };
     const auto agrees = [&](const Variant& variant) {
       if (is_dynamic(*variant.trace) || !Signature(*variant.trace).accepts(inputs)) return false;
+      if (attempt.code == Code::graph) return true;
       const std::optional<Divergence> found = compare_at(variant, trace);
       if (found && found->kind == Divergence::Kind::host_state && set_something_up(variant)) return false;
       if (found && (!divergence || found->kind < divergence->kind)) divergence = found;

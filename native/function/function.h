@@ -23,6 +23,13 @@ struct Variant {
   std::optional<std::set<Ints>> confirmed = {};
 };
 
+// What the host knows about the code that it traces.
+enum class Code : uint8_t {
+  eager,
+  pure,   // It has no host state.
+  graph,  // Nor does it read values, so calls of the same sizes run the same ops.
+};
+
 // One traced call on its way from the recorder to a published plan.
 struct Attempt {
   int64_t context = 0;
@@ -30,6 +37,7 @@ struct Attempt {
   bool symbolic_host = false;
   Request request = {};
   bool trusted = false;  // It needs no second trace.
+  Code code = Code::eager;
   std::shared_ptr<const trace::Trace> trace = {};
   std::optional<Variant> candidate = {};
   plan::Lessons lessons = {};
@@ -45,10 +53,10 @@ class Function {
 
   Decision select(int64_t context, std::span<const Tensor> inputs, int64_t attempt);
 
-  // Nothing while another thread traces. Each attempt that begins must end. `pure` code has no host state.
+  // Nothing while another thread traces. Each attempt that begins must end.
   // For a `sideless` call the host makes no side traces, so sizes that vary are learnt from the calls that come.
   std::optional<Attempt> begin(int64_t context, const std::vector<trace::Input>& inputs,
-                               std::span<const Tensor> tensors, bool symbolic_host, bool pure, bool sideless);
+                               std::span<const Tensor> tensors, bool symbolic_host, Code code, bool sideless);
   Decision submit(Attempt& attempt, std::span<const std::shared_ptr<const trace::Trace>> side_traces);
   Decision verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure);
   void end() { tracing_ = false; }

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "graph/foreign.h"
 #include "lower/complex.h"
 #include "lower/ops/arithmetic.h"
 
@@ -158,7 +159,7 @@ std::vector<Value> lower_node(Builder& builder, const Graph& graph, const Node& 
   }
   if (row == nullptr && node.varies) throw Declined("the size of its result depends on values");
   const bool complex = has_complex(graph, node);
-  if (row == nullptr && !complex && node.decomposed_results.empty()) throw Declined("it has no lowering");
+  if (row == nullptr && !complex && node.decomposed_results.empty()) throw Declined(missing_lowering(node));
   for (const ValueId id : node.results) {
     if (used(id)) require_supported(graph[id].dtype);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/foreign.h"
 #include "lower/complex.h"
 #include "lower/ops/movement.h"
 #include "lower/table.h"
@@ -41,6 +42,7 @@ const std::string& reported_op(const Node& node) { return node.source_op.empty()
 
 // Whether an entry of disabled_ops names the node's op, or the op that it is the in-place form of.
 bool is_named(const Node& node, const std::string& name) {
+  if (names_foreign(node, name)) return true;
   return node.source >= 0 && (reported_op(node) == name || functional_name(reported_op(node)) == name);
 }
 

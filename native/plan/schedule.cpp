@@ -4,10 +4,10 @@
 #include <array>
 #include <set>
 
+#include "graph/foreign.h"
+
 namespace ovb::plan {
 namespace {
-
-bool is_custom(const Node& node) { return !node.op.starts_with("aten::"); }
 
 int at_least(int stage, int parity) { return stage % 2 == parity ? stage : stage + 1; }
 
@@ -119,6 +119,7 @@ bool pays(const Graph& graph, const std::vector<size_t>& nodes) {
   double saved = 0;
   for (const size_t index : nodes) {
     const Node& node = graph.nodes[index];
+    if (is_translated(node)) return true;  // One op of TensorFlow, run from Python, takes as long as entering a region.
     if (node.view) continue;
     double elements = 0;
     for (const ValueId id : node.inputs()) elements += static_cast<double>(element_count(graph[id].shape).hint());

@@ -13,6 +13,10 @@ std::optional<Port> unflatten_linear(Pass& pass, const Layer& layer);
 // Likewise around a batched product, which would hide hand-written attention from the plugin.
 std::optional<Port> unflatten_batches(Pass& pass, const Layer& layer);
 
+// constants.cpp
+// A kernel that is a transposed constant becomes a constant, which the other rules can fold into.
+std::optional<Port> fold_kernel(Pass& pass, const Layer& layer);
+
 // folding.cpp
 // A constant factor for each channel, such as batch normalisation's, goes into the weights of a convolution.
 std::optional<Port> fold_scale(Pass& pass, const Layer& layer);

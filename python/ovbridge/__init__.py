@@ -58,8 +58,9 @@ def reset() -> None:
     """Drop every trace and plan, with its copy of the weights. Compiled models stay usable, and trace anew."""
     if backend := sys.modules.get("ovbridge._torch.backend"):
         backend.reset()
-    if function := sys.modules.get("ovbridge._torch.function"):
-        function.reset_functions()
+    for host in ("ovbridge._torch.function", "ovbridge.tensorflow._function"):
+        if function := sys.modules.get(host):
+            function.reset_functions()
 
 
 if TYPE_CHECKING:
