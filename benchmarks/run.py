@@ -13,10 +13,11 @@ from pathlib import Path
 import cases
 import sentences
 import table
+import training
 from peer import openvino_library
 from table import Row
 
-CASES = ["start-up", *cases.CNNS, "minilm", "mlp", "sentences"]
+CASES = ["start-up", *cases.CNNS, "minilm", "mlp", "sentences", *training.CASES]
 LANGUAGES = ["python", "csharp"]
 CSHARP = Path(__file__).parent / "csharp/bin/Release/net10.0/Benchmarks.dll"
 
@@ -33,7 +34,7 @@ def unpacked(folder: Path, chosen: list[str], scratch: Path) -> Path:
 
 def measure_csharp(chosen: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
     job = {
-        "cases": [case for case in chosen if case != "minilm"],
+        "cases": [case for case in chosen if case != "minilm" and case not in training.CASES],
         "peer": peer and str(peer),
         "openvino": str(openvino_library()),
         "sentences": sentences.batches(minilm),
@@ -50,7 +51,7 @@ def measure(words: list[str], peer: Path | None, minilm: Path | None) -> Iterato
         peer = peer and unpacked(peer, chosen, Path(scratch))
         if "python" in languages:
             for case in chosen:
-                yield from cases.measure(case, peer, minilm)
+                yield from training.measure(case) if case in training.CASES else cases.measure(case, peer, minilm)
         if "csharp" in languages:
             yield from measure_csharp(chosen, peer, minilm)
 
@@ -76,11 +77,13 @@ def main() -> int:
     ]
     print(f"Medians on {os.cpu_count()} cores, at f32.", *tuning, end="\n\n")
     print(table.HEADER)
-    correct = True
+    rows = []
     for row in measure(arguments.words, peer, minilm):
         print(row, flush=True)
-        correct &= row.correct
-    return 0 if correct else 1
+        rows.append(row)
+    for line in training.means(rows):
+        print(f"\n{line}")
+    return 0 if all(row.correct for row in rows) else 1
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ PEER_FACTOR = 1.03
 PEER_SECONDS = 80e-6
 START_UP_CALLS = 15
 DYNAMIC_SPEED_UP = 2
+STEP_SPEED_UP = 0.95
+CNN_STEP_SPEED_UP = 1.3
 TOLERANCE = 1e-4
 
 
@@ -36,6 +38,9 @@ class Row:
         """What the case must reach, and whether it did."""
         if self.case == "mlp":
             return "no slower than eager", self.ovbridge <= self.eager
+        if self.case.startswith("train-"):
+            least = CNN_STEP_SPEED_UP if self.case in ("train-cnn", "train-resnet18") else STEP_SPEED_UP
+            return f"{least}x eager", self.eager / self.ovbridge >= least
         if self.case == "start-up":
             calls = self.ovbridge / self.eager
             return f"{START_UP_CALLS} eager calls (took {calls:.1f})", calls <= START_UP_CALLS

@@ -22,6 +22,7 @@ constexpr size_t kMaxPlans = 12;          // Each holds its own copy of the weig
 constexpr size_t kPlansWithoutProof = 2;  // As for a full batch and the last one.
 constexpr size_t kMaxConfirmedShapes = 1 << 16;
 constexpr int kMaxAmendments = 8;
+constexpr int kMaxUnlikeGradients = 3;
 constexpr int kWeightChangesBeforeUnfolding = 3;
 // A branch has few paths, and each may earn its plan. Other values seldom come back.
 constexpr double kMaxMisses = 10;
@@ -198,7 +199,7 @@ Decision Function::build(Attempt& attempt) {
   if (!options_.fallback && !declined.empty() && is_dynamic(trace)) return reject(attempt, declined.front());
   raise_if_no_fallback(declined);
   if (!declined.empty()) reporter_->warn(declined.front());
-  if (regions.by_stage().empty() && !backward.has_regions() && options_.placement == Placement::fastest) {
+  if (regions.by_stage().empty() && !backward.pays_alone() && options_.placement == Placement::fastest) {
     const std::lock_guard lock(mutex_);
     Context& known = context(attempt.context);
     known.eager.emplace_back(trace);
@@ -232,6 +233,15 @@ Decision Function::reject(Attempt& attempt, Fallback reason) {
   return match(attempt);
 }
 
+// With a small batch, one value on the other side of a kink can move all the gradients before it.
+bool Function::try_another_batch(const Attempt& attempt) {
+  const std::lock_guard lock(mutex_);
+  Context& known = context(attempt.context);
+  if (++known.unlike_gradients >= kMaxUnlikeGradients) return false;
+  known.pending.push_back({attempt.ticket, attempt.trace});
+  return true;
+}
+
 Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure) {
   if (!attempt.candidate || !attempt.candidate->plan) {
     throw Error(OVB_CODE_INVALID_ARGUMENT, "Expected a trace whose plan waits to be verified.");
@@ -243,7 +253,7 @@ Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std
   if (const auto fault = plan::take_inference_failure(); fault && failure)
     return reject(attempt, inference_fallback(*fault));
   const plan::Lessons learnt = attempt.candidate->plan->trial_lessons();
-  if (failure && learnt.on_host.size() + learnt.unlimited.size() > 0 && attempt.amendments++ < kMaxAmendments) {
+  if (learnt.on_host.size() + learnt.unlimited.size() > 0 && attempt.amendments++ < kMaxAmendments) {
     attempt.lessons.on_host.insert(learnt.on_host.begin(), learnt.on_host.end());
     attempt.lessons.unlimited.insert(learnt.unlimited.begin(), learnt.unlimited.end());
     return build(attempt);
@@ -254,6 +264,7 @@ Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std
   for (size_t i = 0; !failure && i < expected.size(); ++i) {
     if (const auto why = check.difference(results[i], expected[i]))
       failure = text("result ", i, " is not eager's: ", *why);
+    if (failure && attempt.trace->gradients.contains(expected[i].value) && try_another_batch(attempt)) return {};
   }
   if (failure) {
     return reject(attempt, {.cause = "the compiled program failed its check against eager: " + *failure,

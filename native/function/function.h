@@ -80,6 +80,7 @@ class Function {
     double inference_failures = 0;  // Likewise for runs that OpenVINO has failed.
     bool failed_check = false;      // Since the last trace.
     int weight_changes = 0;
+    int unlike_gradients = 0;  // Plans whose gradients were not eager's.
     int64_t last_used = 0;
   };
 
@@ -92,6 +93,7 @@ class Function {
                                      std::span<const std::shared_ptr<const trace::Trace>> side_traces);
   Decision build(Attempt& attempt);
   Decision reject(Attempt& attempt, Fallback reason);
+  bool try_another_batch(const Attempt& attempt);
   void publish(Attempt& attempt);
 
   Options options_;

@@ -160,8 +160,7 @@ void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std:
     if (probe.node && !published_) trial_lessons_.on_host.emplace(*probe.node, probe.place);
     fail(probe.place, probe.node ? probe.place.cause : "the value differs from the one that was traced");
   }
-  if (!published_ && step.rival && step.rival->wins([&] { step.model->run(inputs, outputs); }, trial_lessons_))
-    fail({}, "the framework is faster");
+  if (!published_ && step.rival) step.rival->race([&] { step.model->run(inputs, outputs); }, trial_lessons_);
 }
 
 void Plan::run_step(size_t index, std::span<const int64_t> sizes, std::span<const Tensor> tensors) const {

@@ -7,8 +7,9 @@
 namespace ovb::plan {
 namespace {
 
-constexpr int kRuns = 5;                   // Other work on the machine only ever adds time, so the best one counts.
-constexpr double kSecondsAroundOp = 2e-6;  // What autograd adds to the time that a host can measure.
+constexpr int kRuns = 5;                    // Other work on the machine only ever adds time, so the best one counts.
+constexpr double kSecondsAroundOp = 2e-6;   // What autograd adds to the time that a host can measure.
+constexpr double kSecondsForNode = 2.5e-4;  // To make and to run the node of autograd that stands for a replay.
 
 }  // namespace
 
@@ -16,6 +17,7 @@ std::optional<Rival> Rival::of(const trace::Trace& trace, const std::vector<size
   if (options.placement != Placement::fastest || trace.seconds.empty()) return std::nullopt;
   Rival rival;
   rival.nodes_ = nodes;
+  rival.handicap_ = trace.passes.empty() ? 0 : kSecondsForNode;
   for (const size_t index : nodes) {
     const Node& node = trace.graph.nodes[index];
     const auto is_fixed = [&](ValueId id) { return is_static(trace.graph[id].shape); };
@@ -26,19 +28,19 @@ std::optional<Rival> Rival::of(const trace::Trace& trace, const std::vector<size
   return rival;
 }
 
-bool Rival::wins(const std::function<void()>& run_region, Lessons& lessons) const {
+void Rival::race(const std::function<void()>& run_region, Lessons& lessons) const {
   double best = kInfinity;
   for (int run = 0; run < kRuns && best > seconds_; ++run) {
     const auto start = std::chrono::steady_clock::now();
     run_region();
-    best = std::min(best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    best = std::min(best, took.count() + handicap_);
   }
-  if (best <= seconds_) return false;
+  if (best <= seconds_) return;
   const Fallback reason{.cause = text(std::setprecision(3), "a region of ", nodes_.size(), " ops measured slower on ",
                                       "OpenVINO: ", best * 1e3, " ms against ", seconds_ * 1e3, " ms"),
                         .remedy = "none is needed; placement=\"openvino\" moves it all the same"};
   for (const size_t node : nodes_) lessons.on_host.emplace(node, reason);
-  return true;
 }
 
 }  // namespace ovb::plan

@@ -13,11 +13,12 @@ class Rival {
   static std::optional<Rival> of(const trace::Trace& trace, const std::vector<size_t>& nodes, const Options& options);
 
   // Runs the region a few times. If it loses, its nodes are sent to the host in `lessons`.
-  bool wins(const std::function<void()>& run_region, Lessons& lessons) const;
+  void race(const std::function<void()>& run_region, Lessons& lessons) const;
 
  private:
   std::vector<size_t> nodes_;
   double seconds_ = 0;
+  double handicap_ = 0;  // What a replay costs on top of the region's own time.
 };
 
 }  // namespace ovb::plan

@@ -76,8 +76,12 @@ std::vector<Fallback> Backward::declined(const plan::Regions& forward) const {
   return all;
 }
 
-bool Backward::has_regions() {
-  return std::ranges::any_of(regions_, [](plan::Regions& pass) { return !pass.by_stage().empty(); });
+bool Backward::pays_alone() {
+  constexpr double kLeastSeconds = 3e-3;
+  double seconds = 0;
+  for (const auto& [source, time] : whole_->seconds) seconds += time;
+  return seconds > kLeastSeconds &&
+         std::ranges::any_of(regions_, [](plan::Regions& pass) { return !pass.by_stage().empty(); });
 }
 
 void Backward::attach(plan::Program& program, trace::Signature& signature,

@@ -13,7 +13,10 @@ import ovbridge
 
 RUNNER = Path(__file__).parents[2] / "build/native/run/ovbridge-run"
 TYPES = {
-    "bool": "boolean", "float16": "f16", "float32": "f32", "float64": "f64",
+    "bool": "boolean",
+    "float16": "f16",
+    "float32": "f32",
+    "float64": "f64",
     **{f"{kind}{bits}": f"{kind[0]}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
 }
 

@@ -103,6 +103,10 @@ class Function:
     def _eager(self) -> Callable[..., Any]:
         return self.target.forward if self.by_forward else self.target  # type: ignore[no-any-return]
 
+    @property
+    def is_enabled(self) -> bool:
+        return bool(self._enabled[0])
+
     def report(self) -> Report:
         """What ran on OpenVINO, and what stayed in PyTorch and why."""
         return function_report(self._handle)

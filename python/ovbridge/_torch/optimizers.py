@@ -33,9 +33,9 @@ def clip(optimizer: Optimizer, max_norm: float | None) -> Tensor | None:
     return None if max_norm is None else torch.nn.utils.clip_grad_norm_(weights, max_norm)
 
 
-def update(optimizer: Optimizer, max_norm: float | None) -> Tensor | None:
+def update(optimizer: Optimizer, max_norm: float | None, may_fuse: bool) -> Tensor | None:
     """Do what `clip_grad_norm_` and `optimizer.step()` do. Return the norm before clipping, if there is a limit."""
-    if (fused := _describe(optimizer)) is None:
+    if not may_fuse or (fused := _describe(optimizer)) is None:
         total = clip(optimizer, max_norm)
         optimizer.step()
         return total
@@ -71,31 +71,23 @@ def _settings(optimizer: Optimizer, group: Mapping[str, Any]) -> tuple[bytes, tu
     return _pack_settings(rule, *common, group["betas"][0], 0, group["betas"][1], group["eps"]), keys
 
 
-def _is_float32(tensor: Any) -> bool:
-    return (
-        type(tensor) in PLAIN_TENSORS
-        and tensor.dtype is torch.float32
-        and tensor.is_cpu
-        and tensor.layout is torch.strided
-    )
-
-
-def _is_dense(weight: Tensor) -> bool:
-    return weight.is_contiguous() or weight.permute(weight.dim_order()).is_contiguous()
-
-
-def _lies_like(tensor: Any, weight: Tensor) -> bool:
-    if not _is_float32(tensor) or tensor.shape != weight.shape:
-        return False
-    ours, theirs = tensor.stride(), weight.stride()
-    return ours == theirs or all(a == b or size == 1 for a, b, size in zip(ours, theirs, weight.shape, strict=True))
+def _layout(tensor: Any) -> object:
+    """Equal for float32 tensors whose elements lie alike, and None for anything else."""
+    if type(tensor) not in PLAIN_TENSORS or tensor.dtype is not torch.float32 or not tensor.is_cpu:
+        return None
+    if tensor.layout is not torch.strided:
+        return None
+    if tensor.is_contiguous():
+        return tensor.shape
+    order = tensor.dim_order()
+    return (tensor.shape, order) if tensor.permute(order).is_contiguous() else None
 
 
 def _describe(optimizer: Optimizer) -> tuple[bytes, list[Tensor]] | None:
     """An `ovb_update[]` and the weights in it, or None if the optimizer has to run itself."""
     if not _is_plain(optimizer):
         return None
-    parts, weights, is_adam = [], [], not isinstance(optimizer, SGD)
+    parts, weights, is_adam = [], {}, not isinstance(optimizer, SGD)
     for group in optimizer.param_groups:
         if group["differentiable"] or group.get("capturable"):
             return None
@@ -103,15 +95,16 @@ def _describe(optimizer: Optimizer) -> tuple[bytes, list[Tensor]] | None:
         for weight in group["params"]:
             if (gradient := weight.grad) is None:
                 continue
-            state = optimizer.state.get(weight, {})
-            arrays, counter = [gradient, *map(state.get, keys)], state.get("step")
-            if not (_is_float32(weight) and _is_dense(weight) and all(_lies_like(each, weight) for each in arrays)):
+            state, layout = optimizer.state.get(weight, {}), _layout(weight)
+            arrays = [gradient, *map(state.get, keys)]
+            if layout is None or [*map(_layout, arrays)].count(layout) < len(arrays):
                 return None
-            if is_adam and not (_is_float32(counter) and counter.numel() == 1):
+            if is_adam and _layout(state.get("step")) != ():
                 return None
             # Asking for the address is also what tells a plan that has folded this weight.
             addresses = [weight.data_ptr(), *map(Tensor.data_ptr, arrays), 0, 0, 0][:5]
-            parts += settings, _pack_weight(weight.numel(), *addresses, counter.data_ptr() if is_adam else 0, 0)
-            weights.append(weight)
-    is_each_once = len(set(map(id, weights))) == len(weights)
-    return (b"".join(parts), weights) if is_each_once else None
+            if addresses[0] in weights:  # The updates would have to follow each other.
+                return None
+            weights[addresses[0]] = weight
+            parts += settings, _pack_weight(weight.numel(), *addresses, state["step"].data_ptr() if is_adam else 0, 0)
+    return b"".join(parts), [*weights.values()]

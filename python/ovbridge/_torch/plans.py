@@ -86,7 +86,9 @@ class Run:
     def _run_core(self, step: dict[str, Any]) -> None:
         tensors = [self._slots[slot] for slot in step["inputs"]]
         for output in step["outputs"]:
-            sizes, strides = self._decode(output["sizes"]), self._decode(output["strides"])
+            sizes, strides = output["sizes"], output["strides"]
+            if self._plan.document["size_count"]:
+                sizes, strides = self._decode(sizes), self._decode(strides)
             tensors.append(torch.empty_strided(sizes, strides, dtype=DTYPES[output["dtype"]]))
             self._slots[output["slot"]] = tensors[-1]
         raise_if_set(lib.ovb_plan_step(self._plan.handle, step["index"], self._sizes, describe(tensors), len(tensors)))

@@ -30,13 +30,13 @@ class Step:
     """The norm of the last step's gradients before clipping, if `max_grad_norm` is set."""
 
     def __init__(
-        self, run: Callable[..., Any], report: Callable[[], Report], optimizer: Optimizer, max_grad_norm: float | None
+        self, run: Callable[..., Any], function: Function, optimizer: Optimizer, max_grad_norm: float | None
     ) -> None:
-        self._run, self._report, self._optimizer, self._max_grad_norm = run, report, optimizer, max_grad_norm
+        self._run, self._function, self._optimizer, self._max_grad_norm = run, function, optimizer, max_grad_norm
 
     def report(self) -> Report:
         """What ran on OpenVINO, and what stayed in PyTorch and why."""
-        return self._report()
+        return self._function.report()
 
     def __call__(self, /, *batch: Any, **keywords: Any) -> Tensor:
         if not batch:
@@ -44,7 +44,7 @@ class Step:
         optimizer = self._optimizer
         if not isinstance(optimizer, LBFGS):
             loss = self._find_gradients(batch, keywords)
-            self.grad_norm = optimizers.update(optimizer, self._max_grad_norm)
+            self.grad_norm = optimizers.update(optimizer, self._max_grad_norm, self._function.is_enabled)
             return loss
 
         def closure() -> Tensor:
@@ -93,9 +93,9 @@ def compile_step(
         raise InvalidArgumentError(f"Expected `max_grad_norm` to be a number from 0 up, but found {max_grad_norm!r}.")
     if isinstance(model, DistributedDataParallel):  # Its own code has to run around the forward and the backward.
         fast = compile(model, **options)
-        return Step(_joined(fast, loss_fn), fast.report, optimizer, max_grad_norm)
+        return Step(_joined(fast, loss_fn), fast._ovbridge_function, optimizer, max_grad_norm)
     function = Function(_joined(model, loss_fn), to_json(options), gradients=operator.itemgetter(3))
-    return Step(function, function.report, optimizer, max_grad_norm)
+    return Step(function.__call__, function, optimizer, max_grad_norm)
 
 
 def _joined(model: Callable[..., Any], loss_fn: Callable[[Any, Any], Tensor]) -> Callable[..., Any]:

@@ -76,6 +76,14 @@ def test_an_optimizer_that_takes_a_closure():
     assert step.report().replays
 
 
+def test_a_disabled_step_is_eager_to_the_bit():
+    twins = Twins(mlp(), partial(whole_step, enabled=False), FUSED["adam"])
+    for _ in range(4):
+        twins.take(*batch())
+    assert_agrees(twins.model.state_dict(), twins.twin.state_dict(), 0)
+    assert not twins.step.report().traces
+
+
 def test_an_optimizers_hook_runs():
     twins, seen = Twins(mlp(), whole_step), []
     twins.train()
