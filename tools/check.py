@@ -86,6 +86,9 @@ def linters() -> list[Check]:
 def tests(folder: Path, *, slow: bool) -> list[Check]:
     junit = folder / "pytest.xml"
     checks = [Check("pytest", ["pytest", "-q", "-m", "slow" if slow else "not slow", f"--junitxml={junit}"], junit)]
+    if not slow:
+        hybrid = folder / "pythonnet.xml"
+        checks.append(Check("pythonnet", ["pytest", "-q", "tests/pythonnet", f"--junitxml={hybrid}"], hybrid))
     for project in sorted(Path("tests/dotnet").glob("*/*.csproj")):
         trx = folder / f"{project.stem}.trx"
         selection = ["--filter", "Category=Slow" if slow else "Category!=Slow", "--logger", f"trx;LogFileName={trx}"]

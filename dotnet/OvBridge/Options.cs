@@ -98,7 +98,10 @@ public sealed record Options
                 .GroupBy(size => size.Dim)
                 .ToDictionary(dim => dim.Key, dim => new[] { dim.Last().Low, dim.Last().High }));
 
+    /// <summary>Options that come from Python, in place of the properties.</summary>
+    internal string? Json { get; init; }
+
     /// <summary>The options as the core reads them. The core alone checks them.</summary>
     internal static string ToJson(Options? options) =>
-        options is null ? "{}" : JsonSerializer.Serialize(options, CoreJson.Default.CoreOptions);
+        options is null ? "{}" : options.Json ?? JsonSerializer.Serialize(options, CoreJson.Default.CoreOptions);
 }

@@ -71,6 +71,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """Import PyTorch only for what needs it."""
+        if name == "dotnet":
+            return importlib.import_module(f"ovbridge.{name}")
         if (module := {"compile": "compile", "compile_step": "step", "export": "export"}.get(name)) is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"ovbridge._torch.{module}"), name)

@@ -15,7 +15,13 @@ from ovbridge._abi import ffi as _ffi
 
 ffi: Any = _ffi
 _WINDOWS = sys.platform == "win32"
-_LIBRARY = Path(__file__).parent / "lib" / ("ovbridge_native.dll" if _WINDOWS else "libovbridge_native.so")
+
+
+def library_file_name(name: str) -> str:
+    return f"{name}.dll" if _WINDOWS else f"lib{name}.so"
+
+
+_LIBRARY = Path(__file__).parent / "lib" / library_file_name("ovbridge_native")
 
 try:
     lib: Any = ffi.dlopen(str(_LIBRARY))

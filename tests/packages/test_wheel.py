@@ -56,8 +56,12 @@ def install(site, source):
     scratch = site.parents[1] / "scratch"
     scratch.mkdir()
     environment = os.environ | {
-        "TMPDIR": scratch, "CCACHE_BASEDIR": scratch, "CCACHE_NOHASHDIR": "1",
-        "CXX": CONDA / "bin/g++", "CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CMAKE_PREFIX_PATH": CONDA,
+        "TMPDIR": scratch,
+        "CCACHE_BASEDIR": scratch,
+        "CCACHE_NOHASHDIR": "1",
+        "CXX": CONDA / "bin/g++",
+        "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CMAKE_PREFIX_PATH": CONDA,
     }
     settings = ["-Cbuild-dir=build/wheel", f"-Ccmake.build-type={build_type}", "-Ccmake.define.OVB_WERROR=ON"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]

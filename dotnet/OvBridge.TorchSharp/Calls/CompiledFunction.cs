@@ -55,6 +55,8 @@ internal sealed class CompiledFunction : IDisposable
 
     public Callable Callable { get; }
 
+    public FunctionHandle Handle => _function;
+
     public string Path { get; }
 
     /// <summary>It stands in for a child of a module that has retreated.</summary>

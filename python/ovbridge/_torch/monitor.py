@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from ovbridge._errors import SetupError
-from ovbridge._torch.locks import fork_safe_lock
+from ovbridge._torch.locks import after_fork, fork_safe_lock
 from ovbridge._torch.origins import is_library_class, is_library_file, is_users_hook
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.retreat import needs_its_own_call
@@ -274,6 +274,12 @@ def is_tracing() -> bool:
     return threading.get_ident() in _recorders
 
 
+def give_up(op: str, cause: str, remedy: str) -> None:
+    """Tell this thread's trace, if there is one, of something that no replay can do."""
+    if recorder := _recorders.get(threading.get_ident()):
+        recorder.give_up(op, cause, remedy)
+
+
 def _forget_other_threads() -> None:
     others = _recorders.keys() - {threading.get_ident()}
     for thread in others:
@@ -282,4 +288,4 @@ def _forget_other_threads() -> None:
         _stop()
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+after_fork(_forget_other_threads)

@@ -4,7 +4,6 @@ The code sees the original objects throughout, so `type(child)`, identity and ho
 long as any thread is in such a call, `Module._call_impl` is replaced by a function that diverts that thread's calls.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,7 +18,7 @@ from torch.nn.modules.module import (
     _global_forward_pre_hooks,
 )
 
-from ovbridge._torch.locks import fork_safe_lock
+from ovbridge._torch.locks import after_fork, fork_safe_lock
 
 type Forward = Callable[..., Any]
 type FindForward = Callable[[Module], Forward | None]
@@ -140,4 +139,4 @@ def _forget_other_threads() -> None:
         _leave(thread)
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+after_fork(_forget_other_threads)
