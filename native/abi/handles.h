@@ -27,6 +27,7 @@ struct ovb_trace {
 
   ovb::trace::Recorder recorder;
   bool for_export;
+  std::vector<ovb::Fallback> reasons;                 // All for which the host abandoned an export.
   std::shared_ptr<ovb::function::Function> function;  // Null for a side trace.
   ovb::function::Attempt attempt;                     // Has the trace once it is finished.
 };

@@ -28,6 +28,15 @@ nlohmann::json to_json(const std::vector<ovb::runtime::Endpoint>& endpoints) {
   return all;
 }
 
+// An infinite bound is written as null.
+void add_limits(const ovb::write::InputLimits& limits, nlohmann::json& input) {
+  input["values"] = {limits.values.low, limits.values.high};
+  input["varying"] = nlohmann::json::array();
+  for (const auto& [dim, range, symbol] : limits.dims)
+    input["varying"].push_back(
+        {{"dim", dim}, {"low", std::max(range.low, 0.0)}, {"high", std::min(range.high, 0x1p62)}, {"symbol", symbol}});
+}
+
 }  // namespace
 
 ovb_error* ovb_model_load(const char* path, const char* options_json, ovb_model** out) {
@@ -43,8 +52,9 @@ ovb_error* ovb_model_json(const ovb_model* model, char** json) {
   return guarded([&] {
     not_null(json, "json") = nullptr;
     const ovb::runtime::LoadedModel& loaded = not_null(model, "model").model;
-    const nlohmann::json description = {
+    nlohmann::json description = {
         {"inputs", to_json(loaded.inputs())}, {"outputs", to_json(loaded.outputs())}, {"metadata", loaded.metadata()}};
+    for (size_t i = 0; i < loaded.limits().size(); ++i) add_limits(loaded.limits()[i], description["inputs"][i]);
     *json = ovb::abi::new_text(description.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   });
 }

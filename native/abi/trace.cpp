@@ -1,7 +1,6 @@
 #include "abi/boundary.h"
 #include "abi/handles.h"
 #include "lower/table.h"
-#include "plan/export.h"
 
 using namespace ovb;       // NOLINT(google-build-using-namespace)
 using namespace ovb::abi;  // NOLINT(google-build-using-namespace)
@@ -18,13 +17,6 @@ trace::Recorder& recorder(ovb_trace* trace) {
 void hand_over(const trace::Needs& needs, ovb_needs* out) {
   not_null(out, "needs") = {std::ssize(needs.captured), needs.captured.data(), std::ssize(needs.written),
                             needs.written.data()};
-}
-
-// A symbolic host's side trace is the better program even at fixed sizes: libraries skip their branches in it.
-std::shared_ptr<const trace::Trace> program_to_export(const function::Attempt& attempt, const trace::Traces& sides) {
-  if (attempt.trace->abandoned || (sides.empty() && attempt.request.sizes.empty())) return attempt.trace;
-  auto general = trace::general_trace(*attempt.trace, sides, attempt.request.sizes, attempt.symbolic_host);
-  return general->abandoned && attempt.request.sizes.empty() ? attempt.trace : general;
 }
 
 }  // namespace
@@ -108,7 +100,11 @@ ovb_error* ovb_trace_read(ovb_trace* trace, const char* json, const ovb_tensor* 
 }
 
 ovb_error* ovb_trace_abandon(ovb_trace* trace, const char* json) {
-  return guarded([&] { recorder(trace).abandon(read_fallback(utf8(json, "json"))); });
+  return guarded([&] {
+    const Fallback reason = read_fallback(utf8(json, "json"));
+    recorder(trace).abandon(reason);
+    if (trace->for_export) trace->reasons.push_back(reason);
+  });
 }
 
 ovb_error* ovb_trace_outputs(ovb_trace* trace, const ovb_tensor* outputs, int64_t count, ovb_needs* needs) {
@@ -127,16 +123,5 @@ ovb_error* ovb_trace_finish(ovb_trace* trace, const char* json, const ovb_tensor
   return guarded([&] {
     auto result = recorder(trace).finish(read_ending(utf8(json, "json")), tensors(externals, count, "externals"));
     trace->attempt.trace = std::make_shared<const trace::Trace>(std::move(result));
-  });
-}
-
-ovb_error* ovb_trace_export(ovb_trace* trace, ovb_trace** side_traces, int64_t side_count, const ovb_tensor* inputs,
-                            int64_t count, const char* path) {
-  return guarded([&] {
-    const auto eager = finished(&trace, 1)[0];
-    const Options& options = not_null(trace->function.get(), "the trace's function").options();
-    const std::string_view file = utf8(path, "path");
-    plan::export_model(*program_to_export(trace->attempt, finished(side_traces, side_count)), *eager,
-                       tensors(inputs, count, "inputs"), options, std::u8string(file.begin(), file.end()));
   });
 }

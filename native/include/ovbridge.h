@@ -154,9 +154,25 @@ OVB_API ovb_error* ovb_trace_outputs(ovb_trace* trace, const ovb_tensor* outputs
 /* `externals` are the inputs, then the captured tensors, as they are now. The same lifetime rule holds for them. */
 OVB_API ovb_error* ovb_trace_finish(ovb_trace* trace, const char* json, const ovb_tensor* externals, int64_t count);
 
-/* Writes a finished trace as a model file, after checking it on `inputs`, the examples as they were before the call. */
+/* ---- Exports ---- */
+
+typedef struct ovb_draft ovb_draft; /* A model file under a temporary name. Freeing it unpublished removes it. */
+
+/* Drafts a finished trace as a model file, and checks it on `inputs`, the examples as they were before the call. */
 OVB_API ovb_error* ovb_trace_export(ovb_trace* trace, ovb_trace** side_traces, int64_t side_count,
-                                    const ovb_tensor* inputs, int64_t count, const char* path);
+                                    const ovb_tensor* inputs, int64_t count, const char* path, ovb_draft** out);
+OVB_API void ovb_draft_free(ovb_draft* draft);
+
+OVB_API const char* ovb_draft_path(const ovb_draft* draft); /* Lives as long as the draft. */
+OVB_API ovb_error* ovb_draft_json(const ovb_draft* draft, char** json);
+
+/* The contents of a .pt file, which only the host can make. */
+OVB_API ovb_error* ovb_draft_write(ovb_draft* draft, const void* data, int64_t size);
+
+/* Compares the results that the host got from the draft, in the runtime that it names, with the trace's outputs. */
+OVB_API ovb_error* ovb_draft_check(const ovb_draft* draft, ovb_trace* trace, const char* runner,
+                                   const ovb_tensor* results, int64_t count);
+OVB_API ovb_error* ovb_draft_publish(ovb_draft* draft);
 
 /* ---- Plans ---- */
 
@@ -222,7 +238,8 @@ OVB_API ovb_error* ovb_model_load(const char* path, const char* options_json, ov
 OVB_API void ovb_model_free(ovb_model* model);
 
 /* {"inputs": [...], "outputs": [...], "metadata": {name: text}}. An input or an output is {"name", "dtype", "sizes"}.
- * A size that varies is -1. */
+ * A size that varies is -1. An input also has the limits that a run enforces: "values", as [low, high] with null for
+ * no bound, and "varying", a list of {"dim", "low", "high", "symbol"}. Sizes with one symbol must be equal. */
 OVB_API ovb_error* ovb_model_json(const ovb_model* model, char** json);
 
 /* The text that was exported under this name, or NULL if there is none. It lives as long as the model. */

@@ -4,67 +4,39 @@
 #include <array>
 
 #include "base/distance.h"
-#include "plan/regions.h"
+#include "plan/obstacles.h"
 #include "report/dump.h"
 #include "rewrite/half_weights.h"
 #include "rewrite/rewrite.h"
 #include "runtime/blob.h"
 #include "runtime/loaded_model.h"
-#include "trace/pins.h"
 #include "write/format.h"
-#include "write/ir.h"
+#include "write/onnx/files.h"
 
 namespace ovb::plan {
 namespace {
 
-std::vector<Fallback> find_obstacles(const trace::Trace& trace, Regions& regions) {
-  std::vector<Fallback> obstacles = regions.declined();
-  for (const Node& node : trace.graph.nodes) {
-    const auto changes_state = [&](ValueId id) {
-      const int64_t external = regions.flow().external[id];
-      return external >= static_cast<int64_t>(trace.input_count) &&
-             trace.externals[static_cast<size_t>(external)].changes;
-    };
-    if (std::ranges::any_of(node.inputs(), changes_state)) {
-      obstacles.push_back(trace.graph.fallback(node,
-                                               "it uses a buffer that the call changes, and a file keeps no state",
-                                               "call eval() on the model, or pass the state in and return it"));
-    }
-  }
+using write::Format;
 
-  std::vector<Fallback> reads;
-  for (const Region::Probe& probe : regions.by_stage().at(1).probes)
-    if (!probe.node) reads.push_back(probe.place);
-  for (const trace::Check* check : regions.flow().checks) {
-    if (regions.schedule().stage_of(check->value) == 0) reads.push_back(check->place);
-  }
-  for (Fallback& read : reads) {
-    read.cause = "the host's code reads a value, and a file would freeze what it did with it";
-    read.remedy = "compute with torch.where or masks instead";
-    obstacles.push_back(read);
-  }
-  // A file has no guards, so each must hold over the declared ranges.
-  for (const auto* guards : {&trace.guards, &regions.guards()}) {
-    std::ranges::move(trace::find_pins(trace, *guards), std::back_inserter(obstacles));
-  }
-  if (!regions.by_stage().at(1).symbols.empty()) {
-    obstacles.push_back({.cause = "a size that varies is the size of no input", .remedy = "declare it in `dynamic`"});
-  }
-  const Region& region = regions.by_stage().at(1);
-  const auto holds_complex = [&](ValueId id) { return is_complex(trace.graph[id].dtype); };
-  if (std::ranges::any_of(region.inputs, holds_complex) || std::ranges::any_of(region.outputs, holds_complex)) {
-    obstacles.push_back({.cause = "a file has no complex inputs or outputs", .remedy = "use torch.view_as_real"});
-  }
-  if (trace.pure_outputs.empty()) obstacles.push_back({.cause = "the call returns no tensor", .remedy = "return one"});
-  return obstacles;
+Format checked_format(const std::filesystem::path& path, const Options& options) {
+  const std::optional<Format> format = write::format_of(path);
+  if (!format)
+    throw Error(OVB_CODE_INVALID_ARGUMENT,
+                text("Expected a path that ends in .xml, .onnx, .blob or, from TorchSharp, .pt, but found ",
+                     path.string(), "."));
+  if (format == Format::torchscript && (options.f16_weights || options.precision != Precision::f32))
+    throw Error(OVB_CODE_INVALID_ARGUMENT,
+                "Expected no lower precision for TorchScript, which keeps the model's own "
+                "types. Convert the model, or choose another format.");
+  return *format;
 }
 
-[[noreturn]] void refuse(const std::vector<Fallback>& obstacles) {
-  std::string message = "The model cannot be exported.";
-  std::set<std::string> listed;  // A loop meets the same place many times.
-  for (const Fallback& obstacle : obstacles)
-    if (listed.insert(obstacle.message()).second) message += "\n" + obstacle.message();
-  throw Error(OVB_CODE_UNSUPPORTED, message);
+// The file states the limits that its fast forms rely on, and no others, since `load` holds its inputs to them.
+void drop_needless_limits(Network& network, const trace::Trace& program, const Regions& regions) {
+  for (size_t i = 0; i < network.inputs.size(); ++i) {
+    PortType& type = network.layers.at(static_cast<size_t>(network.inputs[i].port.layer)).outputs[0];
+    if (!regions.needs_limit(program.externals[i].value, type.range)) type.range = full_range(type.dtype);
+  }
 }
 
 // "an index is out of range, at aten::gather in module decoder"
@@ -72,70 +44,90 @@ std::string describe_check(const Fallback& place) {
   return text(place.cause, ", at ", place.op, place.module.empty() ? "" : " in module ", place.module);
 }
 
-void write_model(const Network& network, std::vector<std::string> checks, write::Format format, const Options& options,
-                 const write::Draft& draft) {
-  write::Ir ir = write::to_ir(network);
-  ir.notes.checks = std::move(checks);
+// Gives the model as users will load it. ONNX that nothing here can read is stood in for by its graph.
+runtime::LoadedModel write_model(const Region& region, Format format, const Options& options,
+                                 const write::Draft& draft) {
+  write::Ir ir = write::to_ir(region.network);
+  for (const Region::Probe& probe : region.probes) ir.notes.checks.push_back(describe_check(probe.place));
   ir.notes.metadata = options.metadata;
-  if (format == write::Format::ir) return write::save_ir(ir, draft);
-  draft.write(std::array{runtime::to_blob(runtime::Model(ir, options), to_json(ir.notes), draft.path().parent_path())});
+  if (format == Format::ir) {
+    write::save_ir(ir, draft);
+  } else if (format == Format::blob) {
+    draft.write(
+        std::array{runtime::to_blob(runtime::Model(ir, options), to_json(ir.notes), draft.path().parent_path())});
+  } else {
+    try {
+      write::onnx::save(region.network, ir.notes, draft);
+      if (runtime::reads_onnx()) return {draft.path(), options};
+    } catch (const Declined& reason) {
+      refuse_export({{.cause = reason.what(), .remedy = reason.remedy()}});
+    } catch (const Error& error) {
+      if (error.code() != OVB_CODE_OPENVINO) throw;  // Else its front end lacks an op, which other runtimes have.
+    }
+    return runtime::LoadedModel({std::make_shared<const runtime::Model>(ir, options), ir.notes});
+  }
+  ir = {};  // Its copy of the weights may be large.
+  return {draft.path(), options};
 }
 
-// Runs the file as its users will.
-void verify(const std::filesystem::path& file, const trace::Trace& eager, std::span<const Tensor> examples,
+void verify(const runtime::LoadedModel& model, const trace::Trace& eager, std::span<const Tensor> examples,
             const Options& options) {
-  const runtime::LoadedModel model(file, options);
   std::vector<runtime::Result> results;
   try {
     for (int run = 0; run < 2; ++run) results = model.run(examples);  // As in the trial of a plan.
   } catch (const Error& error) {
     if (error.code() != OVB_CODE_INVALID_ARGUMENT) throw;
-    refuse({{.cause = text("the file refuses the examples. ", error.what()), .remedy = "export with ordinary inputs"}});
+    refuse_export(
+        {{.cause = text("the file refuses the examples. ", error.what()), .remedy = "export with ordinary inputs"}});
   }
+  std::vector<Tensor> tensors;
+  std::ranges::transform(results, std::back_inserter(tensors), &runtime::Result::tensor);
+  check_exported(tensors, eager, options, "OpenVINO");
+}
+
+}  // namespace
+
+void check_exported(std::span<const Tensor> results, const trace::Trace& eager, const Options& options,
+                    std::string_view runner) {
+  if (results.size() != eager.pure_outputs.size())
+    throw Error(OVB_CODE_INVALID_ARGUMENT,
+                text("Expected ", eager.pure_outputs.size(), " results, but found ", results.size(), "."));
   for (size_t i = 0; i < results.size(); ++i) {
-    const Tensor& expected = eager.pure_outputs.at(i).eager;
-    const auto why = difference(results[i].tensor, expected);
-    if (!why || (options.f16_weights && relative_error(results[i].tensor, expected) <= options.max_error)) continue;
-    refuse(
-        {{.cause = text("on the examples, OpenVINO's `", model.outputs()[i].name, "` is not eager's: ", *why),
+    const Tensor& expected = eager.pure_outputs[i].eager;
+    const auto why = difference(results[i], expected);
+    if (!why || (options.f16_weights && relative_error(results[i], expected) <= options.max_error)) continue;
+    const std::string name = i < eager.output_names.size() ? eager.output_names[i] : text("output_", i);
+    refuse_export(
+        {{.cause = text("on the examples, ", runner, "'s `", name, "` is not eager's: ", *why),
           .remedy = options.f16_weights
                         ? "export without f16_weights, or raise max_error"
                         : "check that the examples are ordinary, finite inputs, and that the model is in eval mode"}});
   }
 }
 
-}  // namespace
-
-void export_model(const trace::Trace& program, const trace::Trace& eager, std::span<const Tensor> inputs,
-                  const Options& options, const std::filesystem::path& path) {
-  const std::optional<write::Format> format = write::format_of(path);
-  if (format != write::Format::ir && format != write::Format::blob)
-    throw Error(OVB_CODE_INVALID_ARGUMENT,
-                text("Expected a path that ends in .xml or .blob, but found ", path.string(), "."));
-  if (program.abandoned) refuse({*program.abandoned});
-  if (inputs.size() != program.input_count || program.pure_outputs.size() != eager.pure_outputs.size()) {
+std::unique_ptr<write::Draft> export_model(const trace::Trace& program, const trace::Trace& eager,
+                                           std::span<const Tensor> inputs, const std::vector<Fallback>& reasons,
+                                           const Options& options, const std::filesystem::path& path) {
+  const Format format = checked_format(path, options);
+  const Runner runner = format == Format::torchscript ? Runner::libtorch : Runner::openvino;
+  if (eager.abandoned) refuse_abandoned(eager, reasons, options, runner);
+  if (program.abandoned) refuse_export({*program.abandoned});
+  if (inputs.size() != program.input_count || program.pure_outputs.size() != eager.pure_outputs.size())
     throw Error(OVB_CODE_INVALID_ARGUMENT, "Expected the examples and the traces of one call.");
-  }
   report::Dump dump(options, program);
   Regions regions(program, options, Purpose::file, {});
-  if (const auto obstacles = find_obstacles(program, regions); !obstacles.empty()) refuse(obstacles);
-  write::Draft draft(path, options.overwrite);
+  require_no_obstacles(program, regions, runner);
+  auto draft = std::make_unique<write::Draft>(path, options.overwrite);
+  if (runner == Runner::libtorch) return draft;
+
   Region& region = regions.by_stage().at(1);
-  Network& network = region.network;
-  dump.lowered(network);
-  rewrite::simplify(network);
-  dump.rewritten(network);
-  if (options.f16_weights) rewrite::store_weights_as_f16(network);
-  // The file states the limits that its fast forms rely on, and no others, since `load` holds its inputs to them.
-  for (size_t i = 0; i < network.inputs.size(); ++i) {
-    PortType& type = network.layers.at(static_cast<size_t>(network.inputs[i].port.layer)).outputs[0];
-    if (!regions.needs_limit(program.externals[i].value, type.range)) type.range = full_range(type.dtype);
-  }
-  std::vector<std::string> checks;
-  for (const Region::Probe& probe : region.probes) checks.push_back(describe_check(probe.place));
-  write_model(network, std::move(checks), *format, options, draft);
-  verify(draft.path(), eager, inputs, options);
-  draft.publish();
+  dump.lowered(region.network);
+  rewrite::simplify(region.network);
+  dump.rewritten(region.network);
+  if (options.f16_weights) rewrite::store_weights_as_f16(region.network);
+  drop_needless_limits(region.network, program, regions);
+  verify(write_model(region, format, options, *draft), eager, inputs, options);
+  return draft;
 }
 
 }  // namespace ovb::plan

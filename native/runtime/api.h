@@ -74,6 +74,7 @@ struct Profile {
   ROW(core_get_property, ov::Status(const ov::Core*, const char*, const char*, char**))                             \
   ROW(core_set_properties, ov::Status(const ov::Core*, const char*, size_t, const ov::Property*))                   \
   ROW(core_import_model, ov::Status(const ov::Core*, const char*, size_t, const char*, ov::CompiledModel**))        \
+  ROW(core_read_model, ov::Status(const ov::Core*, const char*, const char*, ov::Model**))                          \
   ROW(core_read_model_from_memory_buffer,                                                                           \
       ov::Status(const ov::Core*, const char*, size_t, const ov::Tensor*, ov::Model**))                             \
   ROW(core_compile_model_props,                                                                                     \

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "runtime/model_file.h"
 
 namespace ovb::runtime {
 namespace {
@@ -106,13 +105,12 @@ class Readable {
 
 }  // namespace
 
-LoadedModel::LoadedModel(const std::filesystem::path& path, const Options& options) {
-  std::tie(model_, notes_) = open_model(path, options);
-  outputs_ = model_->outputs();
+LoadedModel::LoadedModel(ModelFile file)
+    : model_(std::move(file.model)), notes_(std::move(file.notes)), outputs_(model_->outputs()) {
   for (size_t i = 0; i < notes_.checks.size(); ++i, outputs_.pop_back()) {
     if (outputs_.empty() || outputs_.back().dtype != DType::boolean || outputs_.back().sizes != Ints())
-      throw Error(OVB_CODE_FILE, text("Expected the checks that ", path.string(), " lists, but found other outputs. ",
-                                      "Export the model again."));
+      throw Error(OVB_CODE_FILE,
+                  "Expected the checks that the file lists, but found other outputs. Export the model again.");
   }
   for (const Endpoint& input : inputs()) limits_.push_back(limits_of(input, notes_.limits));
   has_static_outputs_ = std::ranges::all_of(outputs_, &Endpoint::is_static);

@@ -5,16 +5,18 @@
 #include <span>
 #include <vector>
 
-#include "runtime/model.h"
+#include "runtime/model_file.h"
 
 namespace ovb::runtime {
 
 class LoadedModel {
  public:
-  LoadedModel(const std::filesystem::path& path, const Options& options);
+  LoadedModel(const std::filesystem::path& path, const Options& options) : LoadedModel(open_model(path, options)) {}
+  explicit LoadedModel(ModelFile file);
 
   const std::vector<Endpoint>& inputs() const { return model_->inputs(); }
   const std::vector<Endpoint>& outputs() const { return outputs_; }
+  const std::vector<write::InputLimits>& limits() const { return limits_; }
   const std::map<std::string, std::string>& metadata() const { return notes_.metadata; }
 
   // Inputs may have any strides. Outputs are row-major.

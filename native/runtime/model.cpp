@@ -51,6 +51,11 @@ std::vector<Endpoint> describe_ports(const ov::Model& model, std::string_view ki
 }
 
 Handle<ov::Model> read(const write::Ir& ir) {
+  if (!ir.file.empty()) {
+    const ov::Property copy_weights = {"ENABLE_MMAP", "NO"};  // The files may change once the model is loaded.
+    check(api().core_set_properties(api().core, nullptr, 1, &copy_weights), "read the model");
+    return create<ov::Model>("read the model", api().core_read_model, api().core, ir.file.string().c_str(), nullptr);
+  }
   const auto size = static_cast<int64_t>(ir.weights.size());
   Handle<ov::Tensor> weights;
   if (size > 0)

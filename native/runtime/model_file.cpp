@@ -4,6 +4,7 @@
 #include "runtime/blob.h"
 #include "runtime/cache.h"
 #include "write/format.h"
+#include "write/onnx/files.h"
 
 namespace ovb::runtime {
 namespace {
@@ -16,10 +17,27 @@ auto naming(const std::filesystem::path& path, const Step& step) try {
   throw Error(error.code(), text("Cannot load ", path.string(), ". ", error.what()));
 }
 
+ModelFile open_onnx(const std::filesystem::path& path, const Options& options) {
+  const write::Ir ir = write::onnx::load(path);
+  if (!reads_onnx())
+    throw Error(
+        OVB_CODE_ENVIRONMENT,
+        "Expected OpenVINO's ONNX front end, libopenvino_onnx_frontend, but found none. Install PyPI's `openvino` "
+        "or conda-forge's libopenvino-onnx-frontend, or export the model as .xml.");
+  return {std::make_shared<const Model>(ir, options), ir.notes};
+}
+
 }  // namespace
 
-std::pair<std::shared_ptr<const Model>, write::Notes> open_model(const std::filesystem::path& path,
-                                                                 const Options& options) {
+bool reads_onnx() {
+  const Activity activity(Activity::Needs::threads);
+  const std::string probe = write::onnx::smallest_model();
+  ov::Model* model = nullptr;
+  api().core_read_model_from_memory_buffer(api().core, probe.data(), probe.size(), nullptr, &model);
+  return Handle<ov::Model>(model) != nullptr;
+}
+
+ModelFile open_model(const std::filesystem::path& path, const Options& options) {
   const std::optional<write::Format> format = write::format_of(path);
   if (format == write::Format::torchscript)
     throw Error(OVB_CODE_FILE, text("Expected a .xml, .onnx or .blob file, but found ", path.string(),
@@ -28,9 +46,10 @@ std::pair<std::shared_ptr<const Model>, write::Notes> open_model(const std::file
     const Bytes bytes = write::read_file(path, "a model");
     return naming(path, [&] {
       const Blob blob = from_blob(bytes, options);
-      return std::pair(blob.model, write::parse_notes(blob.notes));
+      return ModelFile{blob.model, write::parse_notes(blob.notes)};
     });
   }
+  if (format == write::Format::onnx) return naming(path, [&] { return open_onnx(path, options); });
   const write::Ir ir = write::load_ir(path);
   return {naming(path, [&] { return compile_or_import(ir, options); }), ir.notes};
 }

@@ -1,6 +1,7 @@
 #include "tap/gradient.h"
 #include "tap/ovbridge_tap.h"
 #include "tap/recorder.h"
+#include "tap/script_writer.h"
 
 namespace tap = ovb::tap;
 
@@ -19,6 +20,10 @@ struct ovb_tap_programs : tap::Programs {};
 
 struct ovb_tap_trace : tap::Recorder {
   using Recorder::Recorder;
+};
+
+struct ovb_tap_script : tap::ScriptWriter {
+  using ScriptWriter::ScriptWriter;
 };
 
 namespace {
@@ -173,9 +178,29 @@ ovb_tap_error* ovb_tap_trace_submit(ovb_tap_trace* trace, ovb_tap_trace** side_t
   });
 }
 
-ovb_tap_error* ovb_tap_trace_export(ovb_tap_trace* trace, ovb_tap_trace** side_traces, int64_t count,
-                                    const char* path) {
-  return guarded([&] { trace->write(core_traces(side_traces, count), path); });
+ovb_tap_error* ovb_tap_trace_export(ovb_tap_trace* trace, ovb_tap_trace** side_traces, int64_t count, const char* path,
+                                    ovb_draft** out) {
+  return guarded([&] { *out = trace->draft(core_traces(side_traces, count), path); });
+}
+
+ovb_tap_error* ovb_tap_script_begin(ovb_draft* draft, const ovb_tap_trace* trace, const char* names_json,
+                                    void** weights, int64_t weight_count, void** inputs, int64_t input_count,
+                                    ovb_tap_script** out) {
+  return guarded([&] {
+    *out =
+        new ovb_tap_script(draft, *trace, tap::Json::parse(names_json), dereference<at::Tensor>(weights, weight_count),
+                           dereference<at::Tensor>(inputs, input_count));
+  });
+}
+
+ovb_tap_error* ovb_tap_script_finish(ovb_tap_script* script, void** outputs, int64_t count) {
+  return guarded([&] { script->finish(dereference<at::Tensor>(outputs, count)); });
+}
+
+void ovb_tap_script_free(ovb_tap_script* script) { delete script; }
+
+ovb_tap_error* ovb_tap_script_check(ovb_tap_script* script, const ovb_tap_trace* trace) {
+  return guarded([&] { script->check(*trace); });
 }
 
 }  // extern "C"

@@ -100,7 +100,22 @@ OVB_API ovb_tap_error* ovb_tap_trace_undo(ovb_tap_trace* trace);
 OVB_API ovb_tap_error* ovb_tap_trace_submit(ovb_tap_trace* trace, ovb_tap_trace** side_traces, int64_t count,
                                             ovb_function* function, ovb_tap_programs* programs, int64_t* verdict);
 OVB_API ovb_tap_error* ovb_tap_trace_export(ovb_tap_trace* trace, ovb_tap_trace** side_traces, int64_t count,
-                                            const char* path);
+                                            const char* path, ovb_draft** out);
+
+/* ---- TorchScript ---- */
+
+typedef struct ovb_tap_script ovb_tap_script; /* Belongs to one thread. */
+
+/* libtorch's tracer records the thread from begin to finish, which writes the draft. `trace` is the exported one, and
+ * `names_json` has the key of each weight. */
+OVB_API ovb_tap_error* ovb_tap_script_begin(ovb_draft* draft, const ovb_tap_trace* trace, const char* names_json,
+                                            void** weights, int64_t weight_count, void** inputs, int64_t input_count,
+                                            ovb_tap_script** out);
+OVB_API ovb_tap_error* ovb_tap_script_finish(ovb_tap_script* script, void** outputs, int64_t count);
+OVB_API void ovb_tap_script_free(ovb_tap_script* script);
+
+/* Runs what was written on the inputs of a trace, and compares the results. */
+OVB_API ovb_tap_error* ovb_tap_script_check(ovb_tap_script* script, const ovb_tap_trace* trace);
 
 #ifdef __cplusplus
 }

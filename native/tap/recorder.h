@@ -29,7 +29,10 @@ class Recorder {
 
   // Verifies each plan that the core offers, and returns its last decision.
   ovb_action submit(std::vector<ovb_trace*> side_traces, ovb_function* function, Programs& programs);
-  void write(std::vector<ovb_trace*> side_traces, const char* path);
+  ovb_draft* draft(std::vector<ovb_trace*> side_traces, const char* path);
+
+  std::vector<at::Tensor> inputs_before() const;  // As the call was given them.
+  std::vector<at::Tensor> used_state() const;     // The model's tensors that it read.
 
   ovb_trace* trace() const { return trace_.get(); }
 

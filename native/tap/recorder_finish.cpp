@@ -137,11 +137,28 @@ ovb_action Recorder::submit(std::vector<ovb_trace*> side_traces, ovb_function* f
   return static_cast<ovb_action>(decision.action);
 }
 
-void Recorder::write(std::vector<ovb_trace*> side_traces, const char* path) {
-  const std::vector<at::Tensor> before = externals_before();
-  const std::vector<ovb_tensor> inputs = describe(std::span(before).first(input_count_));
-  check(
-      ovb_trace_export(trace(), side_traces.data(), std::ssize(side_traces), inputs.data(), std::ssize(inputs), path));
+std::vector<at::Tensor> Recorder::inputs_before() const {
+  std::vector<at::Tensor> before = externals_before();
+  before.resize(input_count_);
+  return before;
+}
+
+std::vector<at::Tensor> Recorder::used_state() const {
+  std::set<const c10::StorageImpl*> read;
+  for (const at::Tensor& external : externals_) read.insert(storage_of(external));
+  std::vector<at::Tensor> used;
+  std::ranges::copy_if(state_->tensors(), std::back_inserter(used),
+                       [&](const at::Tensor& tensor) { return read.contains(storage_of(tensor)); });
+  return used;
+}
+
+ovb_draft* Recorder::draft(std::vector<ovb_trace*> side_traces, const char* path) {
+  const std::vector<at::Tensor> before = inputs_before();
+  const std::vector<ovb_tensor> inputs = describe(before);
+  ovb_draft* draft = nullptr;
+  check(ovb_trace_export(trace(), side_traces.data(), std::ssize(side_traces), inputs.data(), std::ssize(inputs), path,
+                         &draft));
+  return draft;
 }
 
 }  // namespace ovb::tap

@@ -3,32 +3,16 @@
 #include <cstring>
 #include <map>
 #include <pugixml.hpp>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "write/names.h"
 #include "write/survey.h"
 
 namespace ovb::write {
 namespace {
 
 constexpr size_t kAlignment = 64;
-
-// Hands out names that differ from all earlier ones.
-class Names {
- public:
-  std::string unique(const std::string& wanted) {
-    std::string name = wanted;
-    for (int& repeats = taken_[wanted]; repeats++ > 0;) {
-      name = wanted + "_" + std::to_string(repeats);
-      if (taken_.emplace(name, 1).second) break;
-    }
-    return name;
-  }
-
- private:
-  std::unordered_map<std::string, int> taken_;
-};
 
 // Lays out the constants, so that they can be copied once, into a buffer of the right size.
 class Weights {
@@ -142,7 +126,7 @@ class Writer {
   }
 
   std::string tensor_name(const std::string& wanted, const char* unnamed) {
-    return tensor_names_.unique(wanted.empty() ? unnamed : spellable(wanted));
+    return tensor_names_.unique(wanted.empty() ? unnamed : wanted);
   }
 
   static void name_port(pugi::xml_node port, const std::string& name) {
@@ -163,8 +147,7 @@ class Writer {
   Written add(const Layer& layer) {
     Written added{layers_.append_child("layer"), layer_count_++, static_cast<int>(layer.inputs.size())};
     added.node.append_attribute("id") = added.id;
-    added.node.append_attribute("name") =
-        layer_names_.unique(layer.name.empty() ? layer.type : spellable(layer.name)).c_str();
+    added.node.append_attribute("name") = layer_names_.unique(layer.name.empty() ? layer.type : layer.name).c_str();
     added.node.append_attribute("type") = layer.type.c_str();
     added.node.append_attribute("version") = ("opset" + std::to_string(layer.opset)).c_str();
     if (const std::vector<Attribute> attributes = attributes_of(layer); !attributes.empty()) {

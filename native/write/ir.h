@@ -11,10 +11,11 @@
 namespace ovb::write {
 
 struct Ir {
-  std::string xml;
+  std::string xml;  // OpenVINO takes the bytes of an ONNX model here too.
   Bytes weights;
   double work = kInfinity;  // As estimate_work gives it.
   Notes notes = {};
+  std::filesystem::path file = {};  // If there is one, OpenVINO reads the model from it.
 };
 
 Ir to_ir(const Network& network);

@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,15 @@ _DTYPE_NAMES: dict[int, str] = {
 }
 
 
+class VaryingSize(NamedTuple):
+    """The range of one size of an input. Sizes that have the same `symbol` must be equal."""
+
+    dim: int
+    low: int
+    high: int
+    symbol: str
+
+
 @dataclass(frozen=True)
 class Port:
     """An input or an output of a model. A size that varies is -1, and `shape` is None if even the rank varies."""
@@ -24,6 +33,9 @@ class Port:
     name: str
     dtype: str
     shape: tuple[int, ...] | None
+    # The limits that an input is held to, as far as the file states them.
+    values: tuple[float | None, float | None] = field(default=(None, None), repr=False)
+    varying: tuple[VaryingSize, ...] = field(default=(), repr=False)
 
 
 class Outputs(tuple[Any, ...]):
@@ -85,7 +97,7 @@ class _Tensors:
 
     def readable(self, tensor: Any, port: Port) -> Any:
         if not isinstance(tensor, self._torch.Tensor):
-            return self._torch.from_numpy(np.array(_ARRAYS.readable(tensor, port)))
+            return self._torch.from_numpy(np.array(ARRAYS.readable(tensor, port)))
         if tensor.dtype not in self._numbers:
             raise _wrong_input(port, port.dtype, tensor.dtype)
         if not tensor.is_cpu or tensor.layout is not self._torch.strided or tensor.is_nested:
@@ -108,17 +120,20 @@ class _Tensors:
         return self._torch.empty(shape, dtype=self._dtypes[port.dtype], device=self._cpu)
 
 
-_ARRAYS = _Arrays()
+ARRAYS = _Arrays()
 
 
 def _wrong_input(port: Port, expected: object, found: object) -> InvalidArgumentError:
     return InvalidArgumentError(f"Expected the input `{port.name}` to be {expected}, but found {found}.")
 
 
-def _ports(described: list[dict[str, Any]]) -> tuple[Port, ...]:
-    return tuple(
-        Port(port["name"], _DTYPE_NAMES[port["dtype"]], None if port["sizes"] is None else tuple(port["sizes"]))
-        for port in described
+def _port(port: dict[str, Any]) -> Port:
+    return Port(
+        port["name"],
+        _DTYPE_NAMES[port["dtype"]],
+        None if port["sizes"] is None else tuple(port["sizes"]),
+        tuple(port.get("values", (None, None))),
+        tuple(VaryingSize(s["dim"], int(s["low"]), int(s["high"]), s["symbol"]) for s in port.get("varying", ())),
     )
 
 
@@ -130,8 +145,8 @@ class Model:
         out = ffi.new("char**")
         raise_if_set(lib.ovb_model_json(handle, out))
         described = take_json(out)
-        self.inputs = _ports(described["inputs"])
-        self.outputs = _ports(described["outputs"])
+        self.inputs = tuple(map(_port, described["inputs"]))
+        self.outputs = tuple(map(_port, described["outputs"]))
         self.metadata: dict[str, str] = described["metadata"]
         self._output_names = tuple(port.name for port in self.outputs)
         self._sizes_vary = any(port.shape is None or -1 in port.shape for port in self.outputs)
@@ -211,7 +226,7 @@ class Model:
             if type(value) is not np.ndarray and torch and isinstance(value, torch.Tensor):
                 self._tensors = self._tensors or _Tensors(torch)
                 return self._tensors
-        return _ARRAYS
+        return ARRAYS
 
     def _run_sized(self, kind: _Arrays | _Tensors, inputs: Any) -> list[Any]:
         outputs = ffi.new("ovb_tensor[]", len(self.outputs))

@@ -3,6 +3,7 @@
 import collections
 import copy
 import random
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -150,6 +151,44 @@ def test_a_refusal_leaves_no_trace(path, model, message):
 def test_what_a_file_cannot_do_is_refused(path, function, message):
     with pytest.raises(ovbridge.UnsupportedOpError, match=message):
         ovbridge.export(function, (torch.randn(3, 3),), path)
+
+
+class Stubborn(nn.Module):
+    def __init__(self, compute):
+        super().__init__()
+        self.compute = compute
+
+    def forward(self, x):
+        return self.compute(x)
+
+
+@pytest.mark.parametrize("with_host_code", [False, True])
+def test_every_obstacle_is_listed(path, with_host_code):
+    steps = [torch.linalg.inv] * 22 + [lambda x: x * 2 if x.sum() > 0 else -x]
+    if with_host_code:
+        steps += [lambda x: x * x.sum().item(), lambda x: x + len(x.numpy()), lambda x: x * x.max().item(), *steps[-2:]]
+    with pytest.raises(ovbridge.UnsupportedOpError) as refusal:
+        ovbridge.export(nn.Sequential(*map(Stubborn, steps)), (torch.randn(3, 3),), path)
+    assert set(re.findall(r"in module (\d+)", str(refusal.value))) == set(map(str, range(len(steps))))
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.Dropout(0.1), nn.BatchNorm1d(4), nn.RReLU(), nn.GRU(4, 4, 2, dropout=0.5)], ids=str
+)
+def test_train_mode_is_refused_where_it_matters(path, layer):
+    with pytest.raises(ovbridge.UnsupportedOpError, match=r"eval\(\)"):
+        ovbridge.export(layer, (torch.randn(3, 4),), path)
+
+
+def test_train_mode_and_gradients_are_no_obstacle_elsewhere(path):
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Dropout(0.0)), torch.randn(3, 4)
+    assert_agrees(exported(model, (torch.randn(3, 4, requires_grad=True),), path)(x), model(x))
+    assert model.training and torch.is_grad_enabled()
+
+
+def test_torchscript_is_left_to_pytorch(tmp_path):
+    with pytest.raises(ovbridge.InvalidArgumentError, match=r"torch\.jit\.trace"):
+        ovbridge.export(torch.neg, (torch.ones(2),), tmp_path / "model.pt")
 
 
 def test_one_file_serves_the_declared_sizes(path):

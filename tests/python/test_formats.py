@@ -4,13 +4,14 @@ import os
 
 import pytest
 import torch
+from onnx_files import needs_front_end
 from processes import run_python
 from support import assert_agrees, assert_differ, randomise
 from torch import nn
 
 import ovbridge
 
-LOADABLE = [".xml", ".blob"]
+LOADABLE = [".xml", ".blob", pytest.param(".onnx", marks=needs_front_end)]
 
 
 @pytest.fixture(params=LOADABLE)
@@ -72,7 +73,7 @@ def test_a_write_that_runs_out_of_room_leaves_the_earlier_files(tmp_path):
             except ovbridge.Error:
                 print("refused")
     """
-    paths = [tmp_path / f"model{extension}" for extension in (".xml", ".blob")]
+    paths = [tmp_path / f"model{extension}" for extension in (".xml", ".blob", ".onnx")]
     for path in paths:
         ovbridge.export(nn.Linear(4, 4), (torch.ones(1, 4),), path)
     before = contents(tmp_path)

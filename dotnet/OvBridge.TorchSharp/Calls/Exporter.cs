@@ -10,7 +10,7 @@ internal static class Exporter
         {
             try
             {
-                Export(function, callable, path, examples);
+                Export(function, callable, Path.GetFullPath(path), examples);
             }
             catch (ObstacleException error)
             {
@@ -47,7 +47,13 @@ internal static class Exporter
             }
 
             trace.Finish();
-            trace.Export(path);
+            using DraftHandle draft = trace.Export(path);
+            if (TorchScript.IsWanted(draft))
+            {
+                TorchScript.Write(draft, trace, callable, Copies());
+            }
+
+            Native.ovb_draft_publish(draft).ThrowIfSet();
         }
         finally
         {

@@ -26,6 +26,8 @@ internal sealed unsafe class Recording : IDisposable
 
     public TapTraceHandle Handle { get; }
 
+    public IReadOnlyList<Recording> Probes => _probes;
+
     public long Ticket => (long)Wishes()["ticket"]!;
 
     /// <summary>Null if the call's result cannot be made again.</summary>
@@ -90,6 +92,20 @@ internal sealed unsafe class Recording : IDisposable
         return result;
     }
 
+    /// <summary>Makes another call in which compiled modules run their own code, and which the tap ignores.</summary>
+    public object? RunUnrecorded(Inputs inputs)
+    {
+        t_active = this;
+        try
+        {
+            return _callable.Invoke(inputs.Arguments.Values);
+        }
+        finally
+        {
+            t_active = null;
+        }
+    }
+
     /// <summary>Makes the side traces from which the core learns how sizes vary. They leave no effect behind.</summary>
     public void Probe()
     {
@@ -145,11 +161,12 @@ internal sealed unsafe class Recording : IDisposable
         return verdict == (long)OvbTapVerdict.Retreat;
     }
 
-    public void Export(string path)
+    public DraftHandle Export(string path)
     {
         fixed (nint* probes = ProbeHandles())
         {
-            Tap.ovb_tap_trace_export(Handle, probes, _probes.Count, path).ThrowIfSet();
+            Tap.ovb_tap_trace_export(Handle, probes, _probes.Count, path, out DraftHandle draft).ThrowIfSet();
+            return draft;
         }
     }
 

@@ -12,10 +12,12 @@ from torch.export import ExportedProgram
 from torch.nn import Module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ovbridge._draft import export_trace
 from ovbridge._errors import InvalidArgumentError
 from ovbridge._native import encode_path, lib, raise_if_set
 from ovbridge._options import to_json
-from ovbridge._protocol import create_function, trace_document
+from ovbridge._protocol import create_function, to_document, trace_document
+from ovbridge._report import Fallback
 from ovbridge._torch import programs, tracer
 from ovbridge._torch.calls import Call, Unreplayable, substituted
 from ovbridge._torch.compile import original
@@ -36,18 +38,19 @@ def export(
     path: str | os.PathLike[str],
     **options: Any,
 ) -> None:
-    """Write what a module or a function computes as OpenVINO IR: `path`, which ends in `.xml`, and a `.bin` beside it.
+    """Write what a module or a function computes as OpenVINO IR (`.xml`), ONNX (`.onnx`) or a compiled `.blob`.
 
     `examples` are the arguments of one call: a tuple, or a mapping of keywords. Their tensors become the file's inputs,
     with the names and the order of the parameters, and keep their sizes unless `dynamic` says that they vary. All other
     arguments become constants. The file is checked against PyTorch on the examples. Neither they nor the model change.
+    Beside the options of `compile`, it takes `overwrite`, `f16_weights` and `metadata`.
 
     An `ExportedProgram` keeps its dynamic sizes, and with `examples=None` it uses its own.
 
     Raises:
         ovbridge.UnsupportedOpError: No file can do what the call does. The message names each op in the way.
         ovbridge.InvalidArgumentError: The model, the examples, the path or an option is wrong.
-        ovbridge.FileError: The files cannot be written.
+        ovbridge.FileError: The files exist, or cannot be written.
     """
     if isinstance(model, ExportedProgram):
         model, examples, options = programs.to_export(model, examples, options)
@@ -63,7 +66,7 @@ def export(
     with _on_copies(call) as copy:
         document = {"inputs": inputs, "symbolic": takes_symbols(snapshot), "export": True}
         trace = tracer.begin_trace(function, 0, document, copy)
-        eager = _trace_eagerly(traced, Recording(Recorder(trace, copy.inputs, snapshot, _TOLERATED), copy))
+        eager = _trace_eagerly(traced, _Recorder(trace, copy.inputs, snapshot), copy)
     side_traces = []
     if not eager.recorder.problem and not takes_symbols(snapshot):
         with _on_copies(call) as copy:
@@ -74,8 +77,36 @@ def export(
             subject = Subject(traced, copy, snapshot, inputs, _TOLERATED)
             side = trace_symbolically(subject, trace_document(trace)["dynamic"])
         side_traces.append(side.finish(_weights(side.recorder)))
-    examples_array = describe(call.inputs)
-    raise_if_set(lib.ovb_trace_export(trace, side_traces, len(side_traces), examples_array, len(call.inputs), file))
+    export_trace(trace, side_traces, describe(call.inputs), file, partial(_as_arrays, call.inputs, eager.outputs))
+
+
+def _as_arrays(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any] | None:
+    if any(tensor.dtype is torch.bfloat16 for tensor in (*inputs, *outputs)):
+        return None
+    return [tensor.contiguous().numpy() for tensor in inputs]
+
+
+class _Recorder(Recorder):
+    """Notes every problem, and records on after those that leave the graph whole, so that one error lists them all."""
+
+    def __init__(self, handle: Any, inputs: Sequence[Tensor], snapshot: Snapshot) -> None:
+        super().__init__(handle, inputs, snapshot, _TOLERATED)
+        self.problems: dict[Fallback, None] = {}
+
+    def give_up(self, op: str, cause: str, remedy: str, *, may_pass: bool = False, module: str | None = None) -> None:
+        if op in self.tolerated or (op == "unseen work" and self.problems):  # That follows from the others.
+            return
+        problem = Fallback(op, self.location()[0] if module is None else module, cause, remedy)
+        self.problems[problem] = None
+        if self.busy or op == "return":
+            self.problem = self.problem or problem
+
+    def abandon(self) -> None:
+        """Hand the problems to the core. The last is left for `Recording.finish`."""
+        if self.problems:
+            *others, self.problem = self.problems
+            for problem in others:
+                raise_if_set(lib.ovb_trace_abandon(self.handle, to_document(problem._asdict())))
 
 
 class _Snapshot(Snapshot):
@@ -120,8 +151,8 @@ def _with_distinct_outputs(model: Callable[..., Any], snapshot: Snapshot, /, *ar
     return tree_map_only(Tensor, distinct, model(*args, **kwargs))
 
 
-def _trace_eagerly(model: Callable[..., Any], recording: Recording) -> Recording:
-    recorder, generator = recording.recorder, torch.get_rng_state()
+def _trace_eagerly(model: Callable[..., Any], recorder: _Recorder, call: Call) -> Recording:
+    recording, generator = Recording(recorder, call), torch.get_rng_state()
     try:
         recording.run(model)
         captured = set(map(id, recorder.externals))
@@ -129,6 +160,7 @@ def _trace_eagerly(model: Callable[..., Any], recording: Recording) -> Recording
             if id(change.old) in captured:
                 cause = f"the call replaces {change.slot.path}, and a file keeps no state"
                 recorder.give_up("host state", cause, "pass the state in and return it", module=change.slot.module)
+        recorder.abandon()
         recording.finish(_weights(recorder))
     finally:
         recorder.undo_writes(first=recorder.input_count)

@@ -62,6 +62,12 @@ def check_entry(name, dtype, limit, extreme_limit):
     return outcome
 
 
+def check_export(name, dtype, limit):
+    from conformance import exports
+
+    return exports.check_entry(name, dtype, limit)
+
+
 class Trial:
     """One sample and its compiled form."""
 

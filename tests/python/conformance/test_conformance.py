@@ -33,6 +33,14 @@ def test_a_share_of_other_dtypes(worker, part, dtype):
     assert_conform([worker.check(name, dtype, 1, 1) for name in worker.names(dtype)[part::5]])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "int64", "uint8", "bool"])
+def test_what_exports_as_ir_exports_as_onnx(worker, dtype):
+    outcomes = [worker.call("check_export", name, dtype, 2) for name in worker.names(dtype)]
+    assert not [str(outcome) for outcome in outcomes if outcome.status is Status.WRONG]
+    assert sum(outcome.samples > 0 for outcome in outcomes) > len(outcomes) / 2
+
+
 def test_every_expected_decline_names_an_entry(worker):
     names = worker.names("float32")
     patterns = [pattern for gap in suite.gaps() for pattern in gap["entries"]]

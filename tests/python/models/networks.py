@@ -1,6 +1,7 @@
 """Makes untrained public architectures fit to be compared with eager."""
 
 import torch
+from onnx_files import assert_onnx_agrees
 from support import assert_replays_like_eager, randomise
 
 
@@ -10,7 +11,7 @@ def images(count, size):
 
 
 @torch.no_grad()
-def assert_runs_wholly_on_openvino(model, size, damping=1.2):
+def assert_runs_wholly_on_openvino(model, size, damping=1.2, as_onnx=True):
     """Batch norm first learns true statistics, without which a deep network forgets its input."""
     norms = [module for module in randomise(model).modules() if getattr(module, "running_var", None) is not None]
     for norm in norms:
@@ -21,3 +22,5 @@ def assert_runs_wholly_on_openvino(model, size, damping=1.2):
     for norm in norms:
         norm.running_var *= damping  # Without any, the deepest networks amplify rounding, in eager too.
     assert_replays_like_eager(model.eval(), lambda: (images(1, size),), fallback=False)
+    if as_onnx:
+        assert_onnx_agrees(model, (images(1, size),), (images(1, size),))

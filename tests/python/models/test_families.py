@@ -1,4 +1,4 @@
-"""Public architectures run wholly on OpenVINO, and give eager's results."""
+"""Public architectures run wholly on OpenVINO, export as ONNX, and give eager's results."""
 
 import pytest
 import timm
@@ -6,6 +6,7 @@ import torch
 import torchvision
 import transformers
 from networks import assert_runs_wholly_on_openvino, images
+from onnx_files import assert_onnx_agrees
 from support import assert_agrees, assert_differ, randomise, replay, warm_up
 
 import ovbridge
@@ -118,3 +119,4 @@ def test_transformers(name, no_grad):
     expected = tensors_of(model(**fresh))
     assert_differ(tensors_of(model(**traced)), expected)
     assert_agrees(tensors_of(replay(fast, **fresh)), expected)
+    assert_onnx_agrees(lambda **inputs: tensors_of(model(**inputs)), traced, fresh)

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from onnx_files import checked_session
 from support import randomise, replay, warm_up
 from torch import nn
 
@@ -21,7 +22,7 @@ def encoder():
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("make", [convolutional, encoder])
-def test_a_half_model_is_as_close_to_exact_as_eager_is(make, dtype, no_grad):
+def test_a_half_model_is_as_close_to_exact_as_eager_is(make, dtype, no_grad, tmp_path):
     model, shape = make()
     model = randomise(model).eval().to(dtype)
     fast = warm_up(ovbridge.compile(model, fallback=False), torch.randn(shape).to(dtype))
@@ -29,6 +30,8 @@ def test_a_half_model_is_as_close_to_exact_as_eager_is(make, dtype, no_grad):
     actual, eager, exact = replay(fast, x), model(x), copy.deepcopy(model).double()(x.double())
 
     step = torch.finfo(dtype).eps * exact.abs().max()
-    assert actual.dtype == dtype
-    assert (actual - exact).abs().max() <= (eager - exact).abs().max() + step
+    ovbridge.export(model, (-x,), tmp_path / "model.onnx")
+    for result in (actual, *checked_session(tmp_path / "model.onnx")(x)):
+        assert result.dtype == dtype
+        assert (result - exact).abs().max() <= (eager - exact).abs().max() + step
     assert (model(-x) - exact).abs().max() > 10 * step

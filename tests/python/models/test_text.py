@@ -7,6 +7,7 @@ from pydoc_data.topics import topics
 import pytest
 import torch
 import transformers
+from onnx_files import assert_onnx_agrees
 from support import assert_agrees, assert_differ, on_openvino, randomise, replay, warm_up
 
 import ovbridge
@@ -71,6 +72,7 @@ def assert_one_file_serves(model, first, others, path, **options):
         outputs, expected = loaded(**tokens), dict(model(**tokens))
         assert [port.name for port in loaded.outputs] == list(expected)
         assert_agrees(list(outputs) if len(expected) > 1 else [outputs], list(expected.values()))
+    assert_onnx_agrees(model, first, *others, **options)
 
 
 @pytest.mark.parametrize("first", [(5,), (4, 2, 4, 3)], ids=["unpadded", "padded"])

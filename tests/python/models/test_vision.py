@@ -12,12 +12,13 @@ from support import assert_agrees, replay, warm_up
 import ovbridge
 
 CONVOLUTIONAL = ["resnet18", "resnet50", "mobilenet_v2", "mobilenet_v3_small", "efficientnet_b0"]
+FIRST_FOR_ONNX = ["resnet18", "mobilenet_v3_small"]  # The slow tests have all.
 IMAGENET_CATS, IMAGENET_COFFEE = {281, 282, 285}, {967, 968}
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONAL)
 def test_on_small_images(name):
-    assert_runs_wholly_on_openvino(torchvision.models.get_model(name), 64, damping=1.05)
+    assert_runs_wholly_on_openvino(torchvision.models.get_model(name), 64, damping=1.05, as_onnx=name in FIRST_FOR_ONNX)
 
 
 def test_a_small_vision_transformer():
