@@ -10,6 +10,8 @@ namespace {
 constexpr int kRuns = 5;                    // Other work on the machine only ever adds time, so the best one counts.
 constexpr double kSecondsAroundOp = 2e-6;   // What autograd adds to the time that a host can measure.
 constexpr double kSecondsForNode = 2.5e-4;  // To make and to run the node of autograd that stands for a replay.
+// Ops are slower while they are traced: their memory is new, and the tracer's own work empties the caches.
+constexpr double kUntracedShare = 0.87;
 
 }  // namespace
 
@@ -23,7 +25,7 @@ std::optional<Rival> Rival::of(const trace::Trace& trace, const std::vector<size
     const auto is_fixed = [&](ValueId id) { return is_static(trace.graph[id].shape); };
     if (!std::ranges::all_of(node.results, is_fixed)) return std::nullopt;
     const auto timed = trace.seconds.find(node.source);
-    if (timed != trace.seconds.end()) rival.seconds_ += timed->second + kSecondsAroundOp;
+    if (timed != trace.seconds.end()) rival.seconds_ += timed->second * kUntracedShare + kSecondsAroundOp;
   }
   return rival;
 }

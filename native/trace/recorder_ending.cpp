@@ -4,6 +4,7 @@
 
 #include "trace/discarded.h"
 #include "trace/draws.h"
+#include "trace/pooled_relu.h"
 #include "trace/recorder.h"
 #include "trace/signature.h"
 #include "trace/view_steps.h"
@@ -161,6 +162,7 @@ Trace Recorder::finish(Ending ending, std::span<const Tensor> externals) {
   }
   mask_discarded_casts(trace_);
   detach_draws(trace_.graph);
+  pool_before_relu(trace_);
   return std::move(trace_);
 }
 

@@ -38,6 +38,14 @@ Value transposed_input_gradient(const Call& call, const Convolution& convolution
   return y;
 }
 
+// The weight's gradient reads it batch-last too. There the order within a channel is of no account, and runs that are
+// contiguous are the fastest to sum.
+Value bias_gradient(const Value& gradient) {
+  const Value rows = to_batch_last(gradient);
+  const bool by_position = rows.size(1).hint() > rows.size(2).hint();
+  return sum(by_position ? reshape(rows, {rows.size(0), rows.size(2), rows.size(1)}) : rows, {1, 2}, false);
+}
+
 Lowered convolution_backward(const Call& call) {
   const Value gradient = call.tensor("grad_output");
   const Value x = call.tensor("input");
@@ -48,7 +56,7 @@ Lowered convolution_backward(const Call& call) {
     const Shape& shape = call.shape(i);
     if (has_no_elements(gradient) || has_no_elements(x)) return full(call.builder(), DType::f32, shape, 0);
     // oneDNN gives the gradients of the weight and of the bias together, whichever was asked for.
-    if (shape.size() == 1) return sum(gradient, dims_except(gradient, 1), false);
+    if (shape.size() == 1) return bias_gradient(gradient);
     if (i > 0 || call.integers("output_mask").front() == 0) {
       return convolution.weight_gradient(transposed ? gradient : x, transposed ? x : gradient, shape);
     }

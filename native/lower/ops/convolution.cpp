@@ -11,6 +11,7 @@ namespace ovb::lower {
 namespace {
 
 constexpr int64_t kLeastBatch = 8;                // A gather of shorter rows is slow.
+constexpr int64_t kLongRows = 8;                  // Of patches, as a multiple of the output's channels.
 constexpr int64_t kMostKeptPatches = 1 << 24;     // Elements that stay in memory from the forward pass to the backward.
 constexpr int64_t kMostPassingPatches = 1 << 28;  // Elements that one gradient may need for a moment.
 
@@ -131,7 +132,8 @@ Value input_gradient_by_product(const Window& window, const Value& gradient, con
 }  // namespace
 
 Value Convolution::output(const Value& x, const Value& weight, const Shape& shape) const {
-  require_finite(weight);  // Whether the padding is multiplied by it differs from kernel to kernel.
+  // Whether the padding is multiplied by it differs from kernel to kernel. The plugin sums long rows far faster.
+  require_finite(as_matrix(weight));
   if (prefers_products(*this, weight, x.shape(), shape)) {
     if (const Value columns = sole_tap(x.builder(), window, x.shape(), shape)) {
       return reshape(linear(as_matrix(x), take(as_matrix(weight), 1, columns), {}), shape);
@@ -145,7 +147,7 @@ Value Convolution::output(const Value& x, const Value& weight, const Shape& shap
 }
 
 Value Convolution::input_gradient(const Value& gradient, const Value& weight, const Shape& shape) const {
-  require_finite(weight);
+  require_finite(as_matrix(weight));
   if (prefers_products(*this, weight, shape, gradient.shape())) {
     if (const Value columns = sole_tap(gradient.builder(), window, shape, gradient.shape())) {
       return reshape(matmul(as_matrix(gradient), take(as_matrix(weight), 1, columns)), shape);
@@ -175,7 +177,13 @@ Value Convolution::weight_gradient(const Value& x, const Value& gradient, const 
     return among_zeros(matmul(transpose(as_matrix(gradient), 0, 1), as_matrix(x)), columns, shape);
   }
   const Value read = in_groups(patches(window, x, gradient.shape()), groups);
-  return reshape(matmul(in_groups(as_matrix(to_batch_last(gradient)), groups), transpose(read, -1, -2)), shape);
+  const Value given = in_groups(as_matrix(to_batch_last(gradient)), groups);
+  // A product copies its second operand, so that should be the smaller, unless turning the result round costs more.
+  const bool turns =
+      given.size(-2).hint() < read.size(-2).hint() && given.size(-1).hint() > kLongRows * shape[0].hint();
+  return reshape(
+      turns ? transpose(matmul(read, transpose(given, -1, -2)), -1, -2) : matmul(given, transpose(read, -1, -2)),
+      shape);
 }
 
 Convolution convolution_of(const Call& call) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lower/ops/estimates.h"
 #include "lower/ops/pointwise.h"
 
 namespace ovb::lower {
@@ -15,6 +16,14 @@ Value rounding(const char* type, int opset, const Value& x, std::vector<Attribut
 
 // Infinities make NaN here, so only a tame argument gives a bounded result.
 Value wave(const char* type, const Value& x) { return unary_layer(type, 1, x, unless_nan(x.range(), {-1, 1})); }
+
+// Whether it is a product of two inputs of the network, but for a bias and its layout.
+bool follows_trained_product(const Value& x, int steps = 4) {
+  const std::string& type = x.layer().type;
+  if (type == "MatMul") return !is_weight(x.input(0)) && !is_weight(x.input(1));
+  const bool passes_on = type == "Add" || type == "Reshape" || type == "Transpose";
+  return passes_on && steps > 0 && follows_trained_product(x.input(0), steps - 1);
+}
 
 }  // namespace
 
@@ -79,7 +88,11 @@ Value log_add_exp(const Value& a, const Value& b, double log_base) {
 Value relu(const Value& x) {
   if (!is_float(x.dtype())) return x.range().low >= 0 ? x : maximum(x, 0);
   if (is_representable(x)) return unary_layer("ReLU", 1, x, {0, std::max(0.0, x.range().high)});
-  return unary_layer("Elu", 1, x, kNonNegative, {{"alpha", 0.0}});  // It keeps NaN, and still fuses.
+  // Both keep NaN. Elu computes an exponential for nothing, but fuses into a product whose weights are constant.
+  if (follows_trained_product(x))
+    return x.builder().emit("Maximum", 1, {x.builder().scalar(DType::f32, 0), x}, {},
+                            {x.dtype(), x.shape(), kNonNegative});
+  return unary_layer("Elu", 1, x, kNonNegative, {{"alpha", 0.0}});
 }
 
 Value gelu(const Value& x, bool approximate) {

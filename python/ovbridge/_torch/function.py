@@ -184,9 +184,9 @@ class Function:
     def _trace(self, call: Call, context: Context) -> Any:
         inputs = call.input_descriptions(tracer.positional_parameters(self._eager))
         trains = context.trains or self._gradients is not None
-        # A symbolic run is below autograd.
+        # A symbolic run is below autograd, and the ops of a first call are too cold to race against.
         symbolic = not trains and takes_symbols(context.snapshot)
-        document = {"inputs": inputs, "symbolic": symbolic, "sideless": trains, "pure": self._is_pure}
+        document = {"inputs": inputs, "symbolic": symbolic, "sideless": trains, "pure": self._is_pure and not trains}
         marks = prepare_weights(context.snapshot)
         trace = tracer.begin_trace(self._handle, context.number, document, call)
         if trace is None:

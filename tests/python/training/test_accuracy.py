@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
-from twins import plain_step
+from twins import WAYS, plain_step
 
 import ovbridge
 
@@ -51,14 +50,6 @@ class Transformer(nn.Module):
         return self.head(self.blocks(self.patches(x).flatten(2).mT + self.places).mean(1))
 
 
-def whole_step(model, optimizer):
-    return ovbridge.compile_step(model, cross_entropy, optimizer, placement="openvino")
-
-
-def loop(model, optimizer):
-    return plain_step(ovbridge.compile(model, placement="openvino"), optimizer)
-
-
 def accuracy_after_an_epoch(model, make_step):
     images, labels = read("train")
     optimizer = torch.optim.AdamW(model.parameters())
@@ -79,7 +70,7 @@ def test_an_epoch_reaches_eagers_accuracy(make):
     model = make()
     expected = accuracy_after_an_epoch(copy.deepcopy(model), plain_step)
     assert expected > 75
-    for way in (whole_step, loop):
+    for way in WAYS:
         with ovbridge.report() as report:
             found = accuracy_after_an_epoch(copy.deepcopy(model), way)
         print(f"{make.__name__}, {way.__name__}: {found:.2f}% against eager's {expected:.2f}%")

@@ -120,6 +120,20 @@ def test_a_weight_that_is_overwritten_before_the_backward_pass_is_an_error():
         output.sum().backward()
 
 
+def test_the_caller_may_overwrite_what_eager_does_not_keep():
+    model = nn.Sequential(nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(2, 2, 1), nn.ReLU(), nn.MaxPool2d(2))
+    fast = on_openvino(model, fallback=False)
+
+    def loss(function, x):
+        output = function(given := x * 2).mul_(3)
+        given.zero_()
+        return output.sum()
+
+    x = torch.randn(3, 2, 8, 8, requires_grad=True)
+    warm_up(fast, x * 2)
+    assert_agrees(compiled_gradients(fast, loss(fast, x), x), torch.autograd.grad(loss(model, x), x))
+
+
 def test_gradients_that_overflow():
     model = nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3))
     fast, x = warm_up(on_openvino(model), sample()), sample()

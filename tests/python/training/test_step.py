@@ -8,15 +8,11 @@ import torch
 from support import assert_agrees, assert_differ
 from torch import nn, optim
 from torch.nn.functional import cross_entropy, mse_loss
-from twins import Twins, batch, mlp
+from twins import Twins, batch, mlp, whole_step
 
 import ovbridge
 
 pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
-
-
-def whole_step(model, optimizer, loss_fn, **options):
-    return ovbridge.compile_step(model, loss_fn, optimizer, placement="openvino", **options)
 
 
 def two_groups(parameters):

@@ -6,27 +6,16 @@ from support import assert_agrees, on_openvino, replay, warm_up
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
-from twins import Twins, batch, cnn, mlp, plain_step
+from twins import WAYS, Twins, batch, cnn, mlp, plain_step
 
 import ovbridge
 
 pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
 
 
-def loop(model, optimizer, loss_fn):
-    fast = on_openvino(model)
-    step = plain_step(fast, optimizer, loss_fn)
-    step.report = fast.report
-    return step
-
-
-def whole_step(model, optimizer, loss_fn):
-    return ovbridge.compile_step(model, loss_fn, optimizer, placement="openvino")
-
-
-@pytest.fixture(params=["compile", "compile_step"])
+@pytest.fixture(params=WAYS)
 def way(request):
-    return loop if request.param == "compile" else whole_step
+    return request.param
 
 
 def causes(report):
@@ -170,6 +159,19 @@ def test_a_bad_label_raises_and_a_nan_spreads_as_in_eager(way):
     x[0, 0] = torch.nan
     twins.take(x, target)
     assert twins.model[0].weight.isnan().any()
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_relu_before_pooling_with_ties_overlaps_and_a_nan(way, inplace):
+    def images():
+        return torch.randn(8, 1, 5, 5), batch()[1]
+
+    layers = nn.Conv2d(1, 3, 3, padding=1), nn.ReLU(inplace), nn.MaxPool2d(3, 2, 1)
+    twins = Twins(nn.Sequential(*layers, nn.Flatten(), nn.Linear(27, 19), nn.ReLU(), nn.Linear(19, 3)), way)
+    assert not twins.train(make_batch=images).fell_back
+    twins.both(lambda each: each[4].bias.data[::9].fill_(torch.nan))
+    twins.take(*images())  # The NaN is past the first plan's limits, so a second is made and verified on it.
+    assert twins.step.report().compiles == 2 and not twins.step.report().fell_back
 
 
 def test_a_model_with_its_own_loss_among_its_outputs(way):

@@ -3,9 +3,11 @@
 import copy
 
 import torch
-from support import assert_agrees
+from support import assert_agrees, on_openvino
 from torch import nn
 from torch.nn import functional
+
+import ovbridge
 
 STEPS = 6
 
@@ -38,6 +40,20 @@ def plain_step(model, optimizer, loss_fn=functional.cross_entropy, max_grad_norm
         return loss.detach()
 
     return step
+
+
+def loop(model, optimizer, loss_fn=functional.cross_entropy, **options):
+    fast = on_openvino(model, **options)
+    step = plain_step(fast, optimizer, loss_fn)
+    step.report = fast.report
+    return step
+
+
+def whole_step(model, optimizer, loss_fn=functional.cross_entropy, **options):
+    return ovbridge.compile_step(model, loss_fn, optimizer, placement="openvino", **options)
+
+
+WAYS = [loop, whole_step]
 
 
 def assert_same_state(model, twin):

@@ -1,0 +1,50 @@
+"""Models from libraries, trained as their users train them."""
+
+import pytest
+import torch
+import transformers
+from support import randomise
+from torch import nn
+from torch.nn.functional import cross_entropy
+from twins import WAYS, Twins
+
+pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
+
+
+class Text(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, tokens):
+        return self.inner(tokens, attention_mask=(tokens > 0).long(), labels=tokens)
+
+
+def gpt2():
+    config = transformers.GPT2Config(vocab_size=11, n_embd=8, n_layer=1, n_head=2, bos_token_id=1, eos_token_id=1)
+    return transformers.GPT2LMHeadModel(config)
+
+
+def bert():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    return transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=11, **sizes))
+
+
+def tokens():
+    return nn.functional.pad(torch.randint(1, 11, (4, 5)), (0, 1)), torch.randint(3, (4,))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("make", [gpt2, bert])
+def test_a_language_model_that_computes_its_own_loss(make, way):
+    report = Twins(randomise(Text(make())).train(), way, loss_fn=lambda output, _: output.loss).train(8, tokens)
+    assert {each.op for each in report.fell_back} == {"aten::bernoulli_"}, report
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_whose_final_state_goes_unused(layer, way):
+    model = nn.Sequential(nn.Embedding(11, 4, padding_idx=0), layer(4, 3, batch_first=True))
+    twins = Twins(model, way, loss_fn=lambda output, target: cross_entropy(output[0][:, -1], target))
+    assert "aten::embedding_dense_backward" in twins.train(8, tokens).ran_on_openvino
