@@ -50,7 +50,6 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
     const Fallback reason = inference_fallback(*failure);
     raise_if_no_fallback({reason});
     reporter_->placed({{}, {reason}});
-    log::warning(text("A call of ", reporter_->subject(), " runs in the framework. ", *failure));
     return {OVB_ACTION_EAGER};
   }
   if (known.verdict) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "plan/inference_failure.h"
 #include "runtime/model.h"
 
@@ -38,10 +39,12 @@ Tensor in_memory_order(const CoreStep::End& end, const Tensor& tensor) {
   return ordered;
 }
 
-void infer(const runtime::Model& model, std::span<const Tensor> inputs, std::span<const Tensor> outputs) try {
+void infer(const runtime::Model& model, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+           const Reporter& reporter) try {
   model.run(inputs, outputs);
 } catch (const Error& error) {
   inference_failure() = error.what();
+  log::warning(text("A plan of ", reporter.subject(), " has failed. ", error.what()));
   throw;
 }
 
@@ -148,8 +151,8 @@ void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std:
     tensor.data = answers.emplace_back(static_cast<size_t>(element_count(tensor) * item_size(dtype(tensor)))).data();
   }
   // A fault in the plugin's reuse of memory shows only from the second run on, so a trial judges that one.
-  if (!published_) infer(*step.model, inputs, outputs);
-  infer(*step.model, inputs, outputs);
+  if (!published_) infer(*step.model, inputs, outputs, *reporter_);
+  infer(*step.model, inputs, outputs, *reporter_);
   if (published_ && step.model->is_profiled()) reporter_->timed(program_.summary, &step, step.model->counters());
   for (size_t i = 0; i < answers.size(); ++i) {
     const CoreStep::Probe& probe = step.probes[i];

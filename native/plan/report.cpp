@@ -37,7 +37,7 @@ void add_once(std::vector<std::string>& list, const std::string& item) {
 }
 
 std::string idle_disabled_op(const std::string& name) {
-  return text("`disabled_ops` lists ", name, ", but no op that was traced has that name. Use the report's names: a ",
+  return text("disabled_ops lists ", name, ", but no op that was traced has that name. Use the report's names: a ",
               "function such as linear reaches ovbridge as the ops that it is made of.");
 }
 

@@ -58,8 +58,8 @@ class Page {
 
   std::string explanation() const {
     if (!view_.is_timed()) return "The ops of each module and its children. The option profile adds their times.";
-    return "The ops of each module and its children, and OpenVINO's time for them over all replays. "
-           "An op with no time of its own was fused into a neighbour, or folded away.";
+    return "Each row includes its children. Times are OpenVINO's, over all replays. "
+           "An op without one was fused or folded away.";
   }
 
   void tiles() {

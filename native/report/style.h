@@ -42,7 +42,7 @@ details[open] > summary > :first-child::before { content: "\25BE"; }
 .reason { padding-block: 6px; border: solid transparent; border-width: 0 16px 0 34px; background: var(--tint); }
 .entry { padding: 10px 16px; overflow-wrap: anywhere; white-space: pre-wrap; }
 .entry + .entry { border-top: 1px solid var(--line); }
-dl { display: grid; grid-template-columns: 64px minmax(0, 1fr); margin: 4px 0 0; }
+dl { display: grid; grid-template-columns: 76px minmax(0, 1fr); margin: 4px 0 0; }
 dt { color: var(--faint); }
 dd { margin: 0; }
 )css";

@@ -110,4 +110,4 @@ def test_a_failed_inference_is_reported_at_once_in_openvinos_words(tmp_path):
     command = ["g++", "-shared", "-fPIC", f'-DREAL="{real}"', "-o", failing, "-xc++", "-", "-xnone", "-ldl"]
     subprocess.run([*command, "-Wl,--no-as-needed", real], input=FAILING_OPENVINO, text=True, check=True)
     log = run_python(CALLS_WHILE_LOST, OVBRIDGE_OPENVINO=failing)
-    assert re.match("WARNING:ovbridge:A call of the model runs in the framework.*the device was lost", log)
+    assert re.match("WARNING:ovbridge:A plan of the model has failed.*the device was lost", log)

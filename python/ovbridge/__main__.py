@@ -1,0 +1,5 @@
+import sys
+
+from ovbridge._cli import main
+
+sys.exit(main())
