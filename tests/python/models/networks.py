@@ -11,7 +11,7 @@ def images(count, size):
 
 
 @torch.no_grad()
-def assert_runs_wholly_on_openvino(model, size, damping=1.2, as_onnx=True):
+def with_true_statistics(model, size, damping=1.2):
     """Batch norm first learns true statistics, without which a deep network forgets its input."""
     norms = [module for module in randomise(model).modules() if getattr(module, "running_var", None) is not None]
     for norm in norms:
@@ -21,6 +21,10 @@ def assert_runs_wholly_on_openvino(model, size, damping=1.2, as_onnx=True):
         model(images(8 if size < 128 else 3, size))
     for norm in norms:
         norm.running_var *= damping  # Without any, the deepest networks amplify rounding, in eager too.
-    assert_replays_like_eager(model.eval(), lambda: (images(1, size),), fallback=False)
+    return model.eval()
+
+
+def assert_runs_wholly_on_openvino(model, size, damping=1.2, as_onnx=True):
+    assert_replays_like_eager(with_true_statistics(model, size, damping), lambda: (images(1, size),), fallback=False)
     if as_onnx:
         assert_onnx_agrees(model, (images(1, size),), (images(1, size),))
