@@ -18,6 +18,7 @@ import sentences
 import timing
 from table import TOLERANCE, duration
 
+CASES = ["inductor", "generate"]
 MODELS = ["resnet18", "resnet50", "mobilenet_v3_small", "minilm"]
 OVER_INDUCTOR = 2
 OVER_DIRECT = 1.1  # On all but the smallest model.
@@ -53,7 +54,7 @@ def first_result(model: nn.Module, backend: str, x: torch.Tensor) -> tuple[Any, 
 
 
 @torch.no_grad()
-def against_inductor(minilm: Path | None, names: Sequence[str] = MODELS) -> Lines:
+def against_inductor(minilm: Path | None) -> Lines:
     """Inductor has its default settings, and a cache that is empty before the first model."""
     first = ("First result", "Inductor's")
     yield row("Model", "Eager", "Inductor", "ovbridge.compile", "Backend", "Over Inductor", *first, "Result"), True
@@ -61,11 +62,13 @@ def against_inductor(minilm: Path | None, names: Sequence[str] = MODELS) -> Line
     gains = []
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        for name in names:
+        for name in MODELS:
             torch.compiler.reset()
             is_text = name == "minilm"
             model = cases.Encoder(minilm) if is_text else cases.cnn(name)
-            sample = partial(torch.randint, sentences.VOCABULARY, (1, 128)) if is_text else partial(torch.randn, cases.IMAGE)
+            sample = (
+                partial(torch.randint, sentences.VOCABULARY, (1, 128)) if is_text else partial(torch.randn, cases.IMAGE)
+            )
             x, fresh, direct = sample(), sample(), ovbridge.compile(model)
             (backend, start), (inductor, cold) = (first_result(model, each, x) for each in ("ovbridge", "inductor"))
             cases.warm_up(direct, x)
@@ -77,7 +80,10 @@ def against_inductor(minilm: Path | None, names: Sequence[str] = MODELS) -> Line
             met = is_close and start <= SHARE_OF_COLD_TIME * cold and report.replays and not report.fell_back
             gains.append(times[1] / times[3])
             result = "WRONG" if not correct else "pass" if met else "miss"
-            yield row(name, *map(duration, times), f"{gains[-1]:.2f}x", f"{start:.1f} s", f"{cold:.1f} s", result), correct
+            yield (
+                row(name, *map(duration, times), f"{gains[-1]:.2f}x", f"{start:.1f} s", f"{cold:.1f} s", result),
+                correct,
+            )
     mean = statistics.geometric_mean(gains)
     yield row("geometric mean", *[""] * 4, f"{mean:.2f}x", "", "", "pass" if mean >= OVER_INDUCTOR else "miss"), True
 
@@ -107,3 +113,13 @@ def generate() -> Lines:
         met = times[1] < times[0] and report.replays == NEW_TOKENS and not report.compiles
         result = "WRONG" if not correct else "pass" if met else "miss"
         yield row(name, *map(duration, times), f"{times[0] / times[1]:.2f}x", start.compiles, result), correct
+
+
+def print_table(case: str, minilm: Path | None) -> bool:
+    """Whether every output was eager's."""
+    print()
+    correct = True
+    for line, is_right in against_inductor(minilm) if case == "inductor" else generate():
+        print(line, flush=True)
+        correct &= is_right
+    return correct

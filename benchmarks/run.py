@@ -7,10 +7,11 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import cases
+import dynamo
 import sentences
 import table
 import training
@@ -44,8 +45,15 @@ def measure_csharp(chosen: list[str], peer: Path | None, minilm: Path | None) ->
     done.check_returncode()
 
 
+def select(group: Iterable[str], words: list[str]) -> list[str]:
+    """The cases of a group that the words name, or all of them if they name no case at all."""
+    return [case for case in group if case in words or set(words) <= set(LANGUAGES)]
+
+
 def measure(words: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
-    chosen = [case for case in CASES if case in words] or CASES
+    chosen = select(CASES, words)
+    if not chosen:
+        return
     languages = [language for language in LANGUAGES if language in words] or LANGUAGES
     with tempfile.TemporaryDirectory() as scratch:
         peer = peer and unpacked(peer, chosen, Path(scratch))
@@ -59,7 +67,11 @@ def measure(words: list[str], peer: Path | None, minilm: Path | None) -> Iterato
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "words", nargs="*", type=str.lower, choices=CASES + LANGUAGES, help="what to run (default: all)"
+        "words",
+        nargs="*",
+        type=str.lower,
+        choices=[*CASES, *dynamo.CASES, *LANGUAGES],
+        help="what to run (default: all)",
     )
     parser.add_argument("--peer", type=Path, help="a folder with peer-ir.tar.xz, or with NAME.xml for each model")
     parser.add_argument("--models", type=Path, help="a folder that holds all-MiniLM-L6-v2 (default: random weights)")
@@ -83,7 +95,11 @@ def main() -> int:
         rows.append(row)
     for line in training.means(rows):
         print(f"\n{line}")
-    return 0 if all(row.correct for row in rows) else 1
+    correct = all(row.correct for row in rows)
+    if "python" in arguments.words or "csharp" not in arguments.words:
+        for case in select(dynamo.CASES, arguments.words):
+            correct &= dynamo.print_table(case, minilm)
+    return 0 if correct else 1
 
 
 if __name__ == "__main__":

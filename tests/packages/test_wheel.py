@@ -22,6 +22,7 @@ COMPILE = """if True:
         for x in torch.randn(4, 1, 4):
             torch.testing.assert_close(fast(x), model(x))
     assert fast.report().replays > 0
+    assert torch._dynamo.lookup_backend("ovbridge").__module__.startswith("ovbridge.")
     ovbridge.export(model, (x,), "model.xml")
     print(json.dumps({"x": x.tolist(), "eager": model(x)[0].tolist(), "maps": open("/proc/self/maps").read()}))"""
 

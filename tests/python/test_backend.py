@@ -177,6 +177,13 @@ def test_integers_vary_within_one_plan():
         assert_agrees(fast(x, start, factor), window(x, start, factor))
 
 
+def test_the_only_symbol_may_be_a_negative_integer():
+    fast, x = through_dynamo(lambda x, count: x * count), torch.randn(3)
+    for count in (-2, -3, -3, 4, 5, 6):
+        assert_agrees(fast(x, count), x * count)
+    assert_agrees(replay_graphs(fast, x, 7), x * 7)
+
+
 def test_floats_that_change_cost_no_compiles():
     def scale(x, factor):
         return (x * factor).sin()

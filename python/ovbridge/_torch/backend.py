@@ -45,7 +45,7 @@ def reset() -> None:
     """Let go of every weight and plan."""
     with _lock:
         for graph in list(_graphs):
-            graph.unbind_all()
+            graph.reset()
 
 
 vars(backend).update(reset=reset)  # `torch.compiler.reset` calls it.
@@ -80,7 +80,11 @@ class CompiledGraph:
         binding = bindings.get(tuple([id(args[position]) for position in positions])) or self._bind(args)
         return binding.bound.call(args, binding.is_training)
 
-    def unbind_all(self) -> None:
+    def reset(self) -> None:
+        self._replacements.clear()
+        self._unbind_all()
+
+    def _unbind_all(self) -> None:
         (_, bindings), self._table = self._table, ((), {})
         while bindings:
             bindings.popitem()[1].bound.function.reset()
@@ -94,7 +98,7 @@ class CompiledGraph:
             self._unbind_replaced(owners, args)
             positions = [each for each in holders if self._replacements[each] < _REPLACEMENTS_BEFORE_INPUT]
             if positions != self._table[0]:
-                self.unbind_all()
+                self._unbind_all()
                 self._table = (positions, {})
             bindings, key = self._table[1], tuple([id(args[position]) for position in positions])
             if key not in bindings:

@@ -34,7 +34,7 @@ class Placeholder:
 def placeholders_of(graph: GraphModule) -> list[Placeholder]:
     def describe(node: Node) -> Placeholder:
         is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
-        is_float = is_wrapped and all(user.target == "item" for user in node.users)
+        is_float = is_wrapped and bool(node.users) and all(user.target == "item" for user in node.users)
         return Placeholder(node, getattr(node, "_dynamo_source", None), node.meta.get("example_value"), is_float)
 
     return [describe(node) for node in graph.graph.find_nodes(op="placeholder")]
