@@ -49,7 +49,7 @@ std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Inp
   Request declared = sideless ? Request() : declared_request(options_, inputs, tensors, symbolic_host, false);
   const std::lock_guard lock(mutex_);
   // The sizes of a captured graph are declared by its host, not by a user who may have mistyped them.
-  if (tickets_ == 0 && !pure) require_declared_input(options_, inputs);
+  if (tickets_ == 0 && code != Code::pure) require_declared_input(options_, inputs);
   if (tracing_.exchange(true)) return std::nullopt;
   on_trial_.reset();
   Context& known = context(key);

@@ -9,6 +9,7 @@ import torch
 from processes import run_python
 from support import assert_agrees, assert_differ, randomise, replay_graphs, through_dynamo
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import ovbridge
 
@@ -238,6 +239,11 @@ def test_a_while_loop_follows_its_condition():
     fast(torch.full((2,), 3.0))
     assert_agrees(replay_graphs(fast, torch.full((2,), 4.0)), (torch.full((2,), 16.0),))
     assert_agrees(fast(torch.full((2,), 1.5)), (torch.full((2,), 12.0),))
+
+
+def test_a_checkpoint_is_no_obstacle_without_gradients(no_grad):
+    model = Block()
+    assert_follows(through_dynamo(lambda x: checkpoint(model, x, use_reentrant=False)), model, 2, 4)
 
 
 def test_errors_are_eagers(no_grad):

@@ -1,5 +1,6 @@
 """What `torch.export` and TorchScript make, in place of a module."""
 
+import copy
 import io
 
 import pytest
@@ -50,11 +51,10 @@ def exported():
 @pytest.mark.parametrize(
     "form",
     [
-        lambda program: program,
-        lambda program: reloaded(program, torch.export),
-        lambda program: program.run_decompositions(),
+        pytest.param(lambda program: program, id="fresh"),
+        pytest.param(lambda program: reloaded(program, torch.export), id="loaded", marks=pytest.mark.slow),
+        pytest.param(lambda program: program.run_decompositions(), id="core ATen", marks=pytest.mark.slow),
     ],
-    ids=["fresh", "loaded", "core ATen"],
 )
 def test_a_program_keeps_its_dynamic_sizes(exported, form, tmp_path):
     model, program = exported[0], form(exported[1])
@@ -86,6 +86,17 @@ def test_a_programs_report_has_module_paths(exported):
     x, bias = sample()
     fast = warm_up(on_openvino(exported[1], disabled_ops=["tanh"], dynamic={}), x, bias=bias)
     assert [each.module for each in fast.report().fell_back] == ["head.2"]
+
+
+def test_a_program_with_a_derived_size_compiles_and_can_be_copied():
+    class Sum(nn.Module):
+        def forward(self, x, y):
+            return x.flatten() + y
+
+    rows, args = Dim("rows", max=64), (torch.randn(3, 2), torch.randn(6))
+    program = torch.export.export(Sum(), args, dynamic_shapes=({0: rows}, {0: 2 * rows}))
+    fast, others = copy.deepcopy(ovbridge.compile(program, fallback=False)), (torch.randn(5, 2), torch.randn(10))
+    assert_agrees(replay(warm_up(fast, *args), *others), Sum()(*others))
 
 
 def test_a_program_branches_and_writes_its_buffers():

@@ -1,5 +1,6 @@
 """`ovbridge.compile`, and the stand-in that it returns for a module."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -77,6 +78,10 @@ class _StandIn:
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return functools.partial(compile, **self._ovbridge_options), (self._ovbridge_function.target,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """The class of a graph or a script has its own, which would not take a stand-in."""
+        return compile(copy.deepcopy(self._ovbridge_function.target, memo), **self._ovbridge_options)
 
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self._ovbridge_function

@@ -6,7 +6,9 @@ from types import FrameType
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import Tensor
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.fx import GraphModule
 
 aten = torch.ops.aten
@@ -52,6 +54,10 @@ def custom_function(
     return _CustomFunction.apply(parts, *args[: sum(args_tensor_mask)])  # type: ignore[no-untyped-call]
 
 
+def checkpoint(body: GraphModule, *operands: Any, **settings: Any) -> Any:
+    return torch.utils.checkpoint.checkpoint(body.forward, *operands, **settings)
+
+
 def assert_scalar(condition: Any, message: str) -> None:
     if not condition:
         raise RuntimeError(message)
@@ -69,6 +75,7 @@ _PLAIN_FORMS: dict[Any, Callable[..., Any]] = {
     torch.ops.higher_order.autograd_function_apply: custom_function,
     torch.ops.higher_order.cond: cond,
     torch.ops.higher_order.while_loop: while_loop,
+    tag_activation_checkpoint: checkpoint,
     aten._assert_scalar.default: assert_scalar,
     aten._assert_tensor_metadata.default: assert_tensor_metadata,
 }

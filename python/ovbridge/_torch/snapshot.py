@@ -39,6 +39,7 @@ _HOOKS = frozenset({"_forward_hooks", "_forward_pre_hooks"})
 _BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 # The attributes of a module that no forward call reads.
 _BOOKKEEPING = frozenset(vars(Module())) - REGISTRIES - _HOOKS - {"training"}
+_GRAPH_NOTES = frozenset({"_graph", "meta", "range_constraints", "shape_env"})  # Likewise for FX's generated code.
 
 
 _ROOT = Place("", "", "")
@@ -267,7 +268,8 @@ class Snapshot:
         if isinstance(module, torch.jit.ScriptModule):
             self._visit_script(module, place)
         else:
-            self._visit_instance(module, place, _BOOKKEEPING | _HOOKS)
+            notes = _GRAPH_NOTES if isinstance(module, torch.fx.GraphModule) else frozenset()
+            self._visit_instance(module, place, _BOOKKEEPING | _HOOKS | notes)
         # No trace goes past a user's hook, so what one can reach is of no account.
         for hooks in (vars(module)[name] for name in _HOOKS):
             skipped = [key for key, hook in hooks.items() if is_users_hook(hook)]
@@ -407,4 +409,4 @@ def _fixed_parts(value: Any) -> Sequence[object] | None:
     if package_of(cls) == "ovbridge":
         return (getattr(value, "target", None),)
     inert = (logging.Logger, type(os.environ), torch._ops.OperatorBase, torch._ops.OpOverloadPacket, record_function)
-    return () if issubclass(cls, (*inert, torch.fx.Graph)) or package_of(cls) == "typing" else None
+    return () if issubclass(cls, inert) or package_of(cls) == "typing" else None

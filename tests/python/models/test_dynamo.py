@@ -14,7 +14,7 @@ import ovbridge
 
 pytestmark = pytest.mark.usefixtures("no_grad", "fresh_dynamo")
 
-QUICK = {"squeezenet1_1", "bert", "vit"}
+QUICK = {"squeezenet1_1", "bert"}
 
 
 def marked(names):
