@@ -55,7 +55,7 @@ CASES: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...], Callable[..., t
 }
 
 
-def loop_step(model: nn.Module, optimizer: torch.optim.Optimizer, x: Tensor, target: Tensor) -> Tensor:
+def loop_step(model: Callable[[Tensor], Tensor], optimizer: torch.optim.Optimizer, x: Tensor, target: Tensor) -> Tensor:
     optimizer.zero_grad()
     loss = cross_entropy(model(x), target)
     loss.backward()  # type: ignore[no-untyped-call]
