@@ -200,7 +200,7 @@ Decision Function::build(Attempt& attempt) {
   if (!options_.fallback && !declined.empty() && is_dynamic(trace)) return reject(attempt, declined.front());
   raise_if_no_fallback(declined);
   if (!declined.empty()) reporter_->warn(declined.front());
-  if (regions.by_stage().empty() && !backward.pays_alone() && options_.placement == Placement::fastest) {
+  if (regions.by_stage().empty() && options_.placement == Placement::fastest) {
     const std::lock_guard lock(mutex_);
     Context& known = context(attempt.context);
     known.eager.emplace_back(trace);

@@ -7,9 +7,9 @@
 namespace ovb::plan {
 namespace {
 
-constexpr int kRuns = 5;                    // Other work on the machine only ever adds time, so the best one counts.
-constexpr double kSecondsAroundOp = 2e-6;   // What autograd adds to the time that a host can measure.
-constexpr double kSecondsForNode = 2.5e-4;  // To make and to run the node of autograd that stands for a replay.
+constexpr int kRuns = 5;                   // Other work on the machine only ever adds time, so the best one counts.
+constexpr double kSecondsAroundOp = 2e-6;  // What autograd adds to the time that a host can measure.
+constexpr double kSecondsForNode = 4e-4;   // To make and to run the node of autograd that stands for a replay.
 // Ops are slower while they are traced: their memory is new, and the tracer's own work empties the caches.
 constexpr double kUntracedShare = 0.87;
 

@@ -76,14 +76,6 @@ std::vector<Fallback> Backward::declined(const plan::Regions& forward) const {
   return all;
 }
 
-bool Backward::pays_alone() {
-  constexpr double kLeastSeconds = 3e-3;
-  double seconds = 0;
-  for (const auto& [source, time] : whole_->seconds) seconds += time;
-  return seconds > kLeastSeconds &&
-         std::ranges::any_of(regions_, [](plan::Regions& pass) { return !pass.by_stage().empty(); });
-}
-
 void Backward::attach(plan::Program& program, trace::Signature& signature,
                       const std::shared_ptr<const plan::Reporter>& reporter) {
   program.saved.assign(program.results.end() - static_cast<ptrdiff_t>(saved_count_), program.results.end());

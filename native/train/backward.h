@@ -17,8 +17,6 @@ class Backward {
   const trace::Trace& forward() const { return forward_ ? *forward_ : *whole_; }
   // What the call's regions decline, and then what the passes do.
   std::vector<Fallback> declined(const plan::Regions& forward) const;
-  // Whether the passes are worth a plan even if the host has to step through the call op by op.
-  bool pays_alone();
 
   // Compiles the passes, and makes them part of the program that was assembled from `forward()`.
   void attach(plan::Program& program, trace::Signature& signature,
