@@ -141,6 +141,7 @@ def test_a_transformers_folder_exports_for_any_batch_and_length(run):
     assert_agrees(loaded(**tokens), model(**tokens).logits)
     assert loaded.metadata == {"labels": "no\nyes"}
     assert "input_ids=1x22:int64" in run("bench", "model.xml", "--seconds=0.01")
+    assert "attention_mask=2x9:int64" in run("bench", "model.xml", "--seconds=0.01", "-i", "input_ids=2x9")
 
 
 def test_bench_of_a_file(run, tmp_path):

@@ -37,10 +37,7 @@ def _time_file(arguments: Namespace, options: dict[str, Any]) -> dict[str, Any]:
     start = time.perf_counter()
     model = files.load(arguments.model, options)
     ready = time.perf_counter() - start
-    inputs, random = (
-        [each.settled(batch=1) for each in files.inputs_for(model, arguments.input)],
-        np.random.default_rng(0),
-    )
+    inputs, random = files.inputs_for(model, arguments.input), np.random.default_rng(0)
     call = partial(model, *(each.array(random) for each in inputs))
     return {"inputs": [*map(str, inputs)], "start_seconds": ready, "ovbridge": _time("ovbridge", call, arguments)}
 

@@ -33,14 +33,20 @@ def load(path: str | Path, options: dict[str, Any]) -> Model:
 
 
 def inputs_for(model: Model, given: Sequence[Input]) -> list[Input]:
-    """One for each of the model's inputs: as the file describes it, unless it is given."""
-    known = [_described(port) for port in model.inputs]
-    inputs = {each.name: each for each in known}
+    """One for each of the model's inputs. One that is not given follows the sizes that it shares with those that are."""
+    known = [_described(port, {}) for port in model.inputs]
+    ports = {port.name: port for port in model.inputs}
+    inputs: dict[str, Input] = {}
+    shared: dict[str, tuple[int, int]] = {}
     for position, each in enumerate(given):
-        if (named := each.over(known, position)).name not in inputs:
+        named = each.over(known, position)
+        if named.name is None or named.name not in ports:
             raise InvalidArgumentError(f"Expected one of the inputs {', '.join(map(str, known))}, but found {each}.")
-        inputs[named.name] = named
-    return list(inputs.values())
+        inputs[named.name] = named = named.settled(batch=1)
+        shared |= {
+            size.symbol: named.sizes[size.dim] for size in ports[named.name].varying if size.dim < len(named.sizes)
+        }
+    return [inputs.get(name) or _described(port, shared).settled(batch=1) for name, port in ports.items()]
 
 
 def print_ports(model: Model) -> None:
@@ -54,8 +60,8 @@ def print_metadata(model: Model) -> None:
     print_table(["Metadata", ""], cut.items())
 
 
-def _described(port: Port) -> Input:
-    ranges = {size.dim: (max(size.low, 1), size.high) for size in port.varying}
+def _described(port: Port, shared: dict[str, tuple[int, int]]) -> Input:
+    ranges = {size.dim: shared.get(size.symbol, (max(size.low, 1), size.high)) for size in port.varying}
     sizes = [
         ranges.get(dim, (size, size) if size >= 0 else (1, _UNBOUNDED)) for dim, size in enumerate(port.shape or ())
     ]
