@@ -77,6 +77,22 @@ def test_the_profile_finds_the_slow_module(device):
     assert "share" in str(report)
 
 
+def test_torch_compile_has_the_same_profile_and_switch():
+    model = network()
+    fast = torch.compile(model, backend="ovbridge", options={"profile": True, "fallback": False})
+    with ovbridge.report() as report:
+        for _ in range(4):
+            fast(image())
+        replays, x = report.replays, image()
+        ovbridge.configure(enabled=False)
+        try:
+            assert torch.equal(fast(x), model(x))
+        finally:
+            ovbridge.configure(enabled=None)
+    assert report.replays == replays > 0
+    assert report.seconds_by_module["body.large"] > 0, report
+
+
 def test_a_started_report_counts_only_its_own_replays():
     fast = warmed(profile=True)
     replay(fast, image())

@@ -39,10 +39,10 @@ def inputs_for(model: Model, given: Sequence[Input]) -> list[Input]:
     inputs: dict[str, Input] = {}
     shared: dict[str, tuple[int, int]] = {}
     for position, each in enumerate(given):
-        named = each.over(known, position)
+        named = each.over(known, position).settled(batch=1)
         if named.name is None or named.name not in ports:
             raise InvalidArgumentError(f"Expected one of the inputs {', '.join(map(str, known))}, but found {each}.")
-        inputs[named.name] = named = named.settled(batch=1)
+        inputs[named.name] = named
         shared |= {
             size.symbol: named.sizes[size.dim] for size in ports[named.name].varying if size.dim < len(named.sizes)
         }

@@ -24,7 +24,7 @@ def options_of(arguments: Namespace) -> dict[str, Any]:
 
 def _arrays(path: Path) -> dict[str, Any]:
     try:
-        with np.lib.npyio.NpzFile(path) as file:
-            return dict(file)
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            return dict(arrays)
     except (OSError, ValueError, zipfile.BadZipFile) as cause:
         raise FileError(f"Expected what numpy.savez writes at {path}, but found: {cause}.") from cause
