@@ -15,10 +15,11 @@ namespace fs = std::filesystem;
 // Processes may share the folder, so a number belongs to whoever creates it.
 fs::path new_folder(const fs::path& parent) {
   fs::create_directories(parent);
-  int64_t last = 0;
+  uint64_t last = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
     const std::string name = entry.path().filename().string();
-    if (name.starts_with("compile-")) last = std::max<int64_t>(last, std::atoi(name.c_str() + name.find('-') + 1));
+    if (name.starts_with("compile-"))
+      last = std::max<uint64_t>(last, std::strtoull(&name[name.find('-') + 1], nullptr, 10));
   }
   fs::path folder;
   do {

@@ -1,6 +1,7 @@
 """Model files that OpenVINO runs as they are. None of this needs PyTorch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,20 +34,17 @@ def load(path: str | Path, options: dict[str, Any]) -> Model:
 
 
 def inputs_for(model: Model, given: Sequence[Input]) -> list[Input]:
-    """One for each of the model's inputs. One that is not given follows the sizes that it shares with those that are."""
-    known = [_described(port, {}) for port in model.inputs]
-    ports = {port.name: port for port in model.inputs}
-    inputs: dict[str, Input] = {}
-    shared: dict[str, tuple[int, int]] = {}
+    """One for each of the model's inputs. One that is not given, such as a mask, follows one of the same sizes."""
+    known = [_described(port) for port in model.inputs]
+    chosen: dict[str | None, Input] = {}
     for position, each in enumerate(given):
-        named = each.over(known, position).settled(batch=1)
-        if named.name is None or named.name not in ports:
+        named = each.over(known, position)
+        if not any(named.name == other.name for other in known):
             raise InvalidArgumentError(f"Expected one of the inputs {', '.join(map(str, known))}, but found {each}.")
-        inputs[named.name] = named
-        shared |= {
-            size.symbol: named.sizes[size.dim] for size in ports[named.name].varying if size.dim < len(named.sizes)
-        }
-    return [inputs.get(name) or _described(port, shared).settled(batch=1) for name, port in ports.items()]
+        chosen[named.name] = named
+    alike = {each.sizes: chosen[each.name].sizes for each in known if each.name in chosen}
+    others = [replace(each, sizes=alike.get(each.sizes, each.sizes)) for each in known]
+    return [chosen.get(each.name, each).settled(batch=1) for each in others]
 
 
 def print_ports(model: Model) -> None:
@@ -60,8 +58,8 @@ def print_metadata(model: Model) -> None:
     print_table(["Metadata", ""], cut.items())
 
 
-def _described(port: Port, shared: dict[str, tuple[int, int]]) -> Input:
-    ranges = {size.dim: shared.get(size.symbol, (max(size.low, 1), size.high)) for size in port.varying}
+def _described(port: Port) -> Input:
+    ranges = {size.dim: (max(size.low, 1), size.high) for size in port.varying}
     sizes = [
         ranges.get(dim, (size, size) if size >= 0 else (1, _UNBOUNDED)) for dim, size in enumerate(port.shape or ())
     ]
