@@ -2,6 +2,8 @@
 #include "tap/ovbridge_tap.h"
 #include "tap/recorder.h"
 #include "tap/script_writer.h"
+#include "tap/update.h"
+#include "tap/workers.h"
 
 namespace tap = ovb::tap;
 
@@ -24,6 +26,10 @@ struct ovb_tap_trace : tap::Recorder {
 
 struct ovb_tap_script : tap::ScriptWriter {
   using ScriptWriter::ScriptWriter;
+};
+
+struct ovb_tap_workers : tap::Workers {
+  using Workers::Workers;
 };
 
 namespace {
@@ -135,7 +141,8 @@ ovb_tap_error* ovb_tap_trace_begin(ovb_function* function, const ovb_tap_state* 
     ovb_trace* trace = nullptr;
     tap::check(function ? ovb_trace_begin(function, context, json, described.data(), count, &trace)
                         : ovb_trace_begin_side(json, described.data(), count, &trace));
-    *out = trace ? new ovb_tap_trace(tap::TraceHandle(trace), live, context, tensors) : nullptr;
+    const bool trains = tap::Json::parse(json).value("training", false);
+    *out = trace ? new ovb_tap_trace(tap::TraceHandle(trace), live, context, tensors, trains) : nullptr;
   });
 }
 
@@ -164,6 +171,10 @@ ovb_tap_error* ovb_tap_trace_abandon(ovb_tap_trace* trace, const char* json) {
 ovb_tap_error* ovb_tap_trace_finish(ovb_tap_trace* trace, const char* json, void** outputs, int64_t count,
                                     int32_t rebinds) {
   return guarded([&] { trace->finish(tap::Json::parse(json), dereference<at::Tensor>(outputs, count), rebinds != 0); });
+}
+
+ovb_tap_error* ovb_tap_trace_backward(ovb_tap_trace* trace, void* loss) {
+  return guarded([&] { trace->backward(*static_cast<const at::Tensor*>(loss)); });
 }
 
 ovb_tap_error* ovb_tap_trace_undo(ovb_tap_trace* trace) {
@@ -201,6 +212,45 @@ void ovb_tap_script_free(ovb_tap_script* script) { delete script; }
 
 ovb_tap_error* ovb_tap_script_check(ovb_tap_script* script, const ovb_tap_trace* trace) {
   return guarded([&] { script->check(*trace); });
+}
+
+ovb_tap_error* ovb_tap_drop_gradients(ovb_tap_update* updates, int64_t count) {
+  return guarded([&] { tap::drop_gradients(std::span(updates, count)); });
+}
+
+ovb_tap_error* ovb_tap_fill_gradients(ovb_tap_update* updates, int64_t count) {
+  return guarded([&] { tap::fill_gradients(std::span(updates, count)); });
+}
+
+ovb_tap_error* ovb_tap_update_weights(const ovb_tap_update* updates, int64_t count, double max_norm, double* norm,
+                                      int32_t* done) {
+  return guarded([&] {
+    const std::optional<double> found = tap::update_weights(std::span(updates, count), max_norm);
+    *norm = found.value_or(0);
+    *done = found ? 1 : 0;
+  });
+}
+
+ovb_tap_error* ovb_tap_workers_join(const char* json, ovb_tap_workers** out) {
+  return guarded([&] { *out = new ovb_tap_workers(tap::Json::parse(json)); });
+}
+
+void ovb_tap_workers_free(ovb_tap_workers* workers) { delete workers; }
+
+ovb_tap_error* ovb_tap_workers_broadcast(ovb_tap_workers* workers, void** tensors, int64_t count) {
+  return guarded([&] { workers->broadcast(dereference<at::Tensor>(tensors, count)); });
+}
+
+ovb_tap_error* ovb_tap_workers_average(ovb_tap_workers* workers, void** tensors, int64_t count) {
+  return guarded([&] { workers->average(dereference<at::Tensor>(tensors, count)); });
+}
+
+ovb_tap_error* ovb_tap_workers_average_gradients(ovb_tap_workers* workers, void** weights, int64_t count) {
+  return guarded([&] { workers->average_gradients(dereference<at::Tensor>(weights, count)); });
+}
+
+ovb_tap_error* ovb_tap_workers_barrier(ovb_tap_workers* workers) {
+  return guarded([&] { workers->barrier(); });
 }
 
 }  // extern "C"

@@ -117,6 +117,12 @@ void Generators::save_all(const HostValues& host_values) {
     if (value.isGenerator()) save(value.toGenerator());
 }
 
+Generators Generators::renewed() const {
+  Generators now;
+  for (const auto& [generator, state] : saved_) now.save(generator);
+  return now;
+}
+
 void Generators::restore() const {
   for (auto [generator, state] : saved_) {
     const std::scoped_lock lock(generator.mutex());

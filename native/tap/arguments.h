@@ -34,6 +34,7 @@ class Generators {
   void save(at::Generator generator);  // Only the first state of each is kept.
   void save_all(const HostValues& host_values);
   void restore() const;
+  Generators renewed() const;  // The same generators, in the states that they have now.
 
  private:
   std::vector<std::pair<at::Generator, at::Tensor>> saved_;

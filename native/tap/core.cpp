@@ -68,6 +68,34 @@ at::Tensor view_in(c10::Storage storage, const at::Tensor& like) {
   return view;
 }
 
+c10::Storage copy_of(const c10::Storage& storage) {
+  c10::Storage copy(c10::Storage::use_byte_size_t{}, storage.nbytes(), c10::GetAllocator(at::kCPU));
+  std::copy_n(static_cast<const char*>(storage.data()), storage.nbytes(), static_cast<char*>(copy.mutable_data()));
+  return copy;
+}
+
+void Originals::keep(const c10::Storage& storage) {
+  if (find(storage) == nullptr) copies_.emplace_back(storage, copy_of(storage));
+}
+
+void Originals::restore() const {
+  for (const auto& [storage, copy] : copies_) {
+    std::copy_n(static_cast<const char*>(copy.data()), std::min(copy.nbytes(), storage.nbytes()),
+                static_cast<char*>(storage.mutable_data()));
+  }
+}
+
+std::vector<c10::Storage> Originals::storages() const {
+  std::vector<c10::Storage> all;
+  for (const auto& [storage, copy] : copies_) all.push_back(storage);
+  return all;
+}
+
+const c10::Storage* Originals::find(const c10::Storage& storage) const {
+  const auto found = std::ranges::find_if(copies_, [&](const auto& entry) { return entry.first.is_alias_of(storage); });
+  return found == copies_.end() ? nullptr : &found->second;
+}
+
 Layout::Layout(const at::Tensor& tensor) : dtype_(tensor.dtype()), sizes_(tensor.sizes()), strides_(tensor.strides()) {}
 
 bool Layout::fits(const at::Tensor& tensor) const {

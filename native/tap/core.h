@@ -56,6 +56,21 @@ inline c10::StorageImpl* storage_of(const at::Tensor& tensor) {
 // A tensor that lies in `storage` as `like` does in its own.
 at::Tensor view_in(c10::Storage storage, const at::Tensor& like);
 
+c10::Storage copy_of(const c10::Storage& storage);
+
+// Storages, each with a copy of what it held.
+class Originals {
+ public:
+  void keep(const c10::Storage& storage);  // Only the first copy of each is kept.
+  void restore() const;
+
+  std::vector<c10::Storage> storages() const;
+  const c10::Storage* find(const c10::Storage& storage) const;  // Its copy, or null.
+
+ private:
+  std::vector<std::pair<c10::Storage, c10::Storage>> copies_;
+};
+
 // How a tensor lies in its storage.
 class Layout {
  public:

@@ -29,11 +29,19 @@ bool is_recorded_whole(const c10::OperatorHandle& op) {
          (name == "aten::lstm" || name == "aten::gru" || name == "aten::rnn_tanh" || name == "aten::rnn_relu");
 }
 
+bool needs_autograd(const c10::OperatorHandle& op, const torch::jit::Stack& stack) {
+  std::vector<at::Tensor> tensors;
+  for (const c10::IValue& argument : torch::jit::last(stack, op.schema().arguments().size()))
+    collect(argument, tensors);
+  return c10::GradMode::is_enabled() && std::ranges::any_of(tensors, &at::Tensor::requires_grad);
+}
+
 void on_call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const auto run = [&] { op.redispatchBoxed(below(keys, kCallKey), stack); };
   const c10::impl::ExcludeDispatchKeyGuard outermost_only(kCallKey);
   if (active_recorder) active_recorder->see_call(op, torch::jit::last(*stack, op.schema().arguments().size()));
-  if (!active_recorder || !is_recorded_whole(op)) {
+  // A backward pass reads what the parts of such an op have saved, so in training they are recorded.
+  if (!active_recorder || !is_recorded_whole(op) || (active_recorder->trains() && needs_autograd(op, *stack))) {
     run();
     return;
   }

@@ -67,7 +67,9 @@ OVB_API ovb_tap_error* ovb_tap_replay(ovb_tap_programs* programs, ovb_function* 
                                       ovb_tap_call* call);
 
 /* Tells an autograd node how to run its call again, eagerly:
- *   char* recompute(void* target, void** inputs, void** outputs);  Takes the inputs. Returns NULL or malloc'ed text.
+ *   char* recompute(void* target, const char* cause, void** inputs, void** outputs);
+ *     Takes the inputs. `cause` says why a backward pass of the plan did not serve, or is NULL if it has none.
+ *     Returns NULL, or the malloc'ed text of an error.
  *   void release(void* target); */
 OVB_API void ovb_tap_gradient_bind(void* gradient, void* target, void* recompute, void* release);
 
@@ -75,7 +77,8 @@ OVB_API void ovb_tap_gradient_bind(void* gradient, void* target, void* recompute
 
 typedef struct ovb_tap_trace ovb_tap_trace; /* Belongs to one thread. */
 
-/* As ovb_trace_begin, or without a function as ovb_trace_begin_side. */
+/* As ovb_trace_begin, or without a function as ovb_trace_begin_side. With "training": true in `json`, backward passes
+ * are recorded too. */
 OVB_API ovb_tap_error* ovb_tap_trace_begin(ovb_function* function, const ovb_tap_state* state, int64_t context,
                                            const char* json, void** inputs, int64_t count, ovb_tap_trace** out);
 OVB_API void ovb_tap_trace_free(ovb_tap_trace* trace);
@@ -92,6 +95,9 @@ OVB_API ovb_tap_error* ovb_tap_trace_abandon(ovb_tap_trace* trace, const char* j
 /* `json` is that of ovb_trace_finish, without "watched". `rebinds` says that some outputs are stored in fields. */
 OVB_API ovb_tap_error* ovb_tap_trace_finish(ovb_tap_trace* trace, const char* json, void** outputs, int64_t count,
                                             int32_t rebinds);
+
+/* Does what loss.backward() does, in a way that a replay repeats. Only for a trace that began with "training". */
+OVB_API ovb_tap_error* ovb_tap_trace_backward(ovb_tap_trace* trace, void* loss);
 
 /* Takes back the call's writes to tensors and its draws from generators. */
 OVB_API ovb_tap_error* ovb_tap_trace_undo(ovb_tap_trace* trace);
@@ -116,6 +122,45 @@ OVB_API void ovb_tap_script_free(ovb_tap_script* script);
 
 /* Runs what was written on the inputs of a trace, and compares the results. */
 OVB_API ovb_tap_error* ovb_tap_script_check(ovb_tap_script* script, const ovb_tap_trace* trace);
+
+/* ---- The update of a step ---- */
+
+typedef struct ovb_tap_update {
+  ovb_update settings; /* Without its count and its arrays, for which these tensors stand. */
+  void* weight;
+  void* average;
+  void* squares;
+  void* largest_squares;
+  int64_t state_count; /* How many of those three the rule needs. */
+  int64_t has_gradient;
+} ovb_tap_update;
+
+/* Around a backward pass, these two do what zeroing the gradients before it would, without the work. The first drops
+ * them, and the second gives zeros to the weights that had one and got none. Both set `has_gradient`. */
+OVB_API ovb_tap_error* ovb_tap_drop_gradients(ovb_tap_update* updates, int64_t count);
+OVB_API ovb_tap_error* ovb_tap_fill_gradients(ovb_tap_update* updates, int64_t count);
+
+/* As ovb_update_weights, on the weights that have gradients. If a tensor is missing or is not dense float32, it changes
+ * nothing and *done is 0. */
+OVB_API ovb_tap_error* ovb_tap_update_weights(const ovb_tap_update* updates, int64_t count, double max_norm,
+                                              double* norm, int32_t* done);
+
+/* ---- Data-parallel training ---- */
+
+typedef struct ovb_tap_workers ovb_tap_workers;
+
+/* Waits for all workers. `json` is {"rank", "size", "address", "port", "milliseconds", "name", "local", "interface",
+ * "listener"}. `name` tells groups apart that share a meeting point. `local` says that all workers are on this machine.
+ * `interface` is a network interface or null. `listener` is null, or the bound socket on which this worker is to host
+ * the meeting point, which it then owns. */
+OVB_API ovb_tap_error* ovb_tap_workers_join(const char* json, ovb_tap_workers** out);
+OVB_API void ovb_tap_workers_free(ovb_tap_workers* workers);
+
+/* These work in place. A broadcast is from rank 0. */
+OVB_API ovb_tap_error* ovb_tap_workers_broadcast(ovb_tap_workers* workers, void** tensors, int64_t count);
+OVB_API ovb_tap_error* ovb_tap_workers_average(ovb_tap_workers* workers, void** tensors, int64_t count);
+OVB_API ovb_tap_error* ovb_tap_workers_average_gradients(ovb_tap_workers* workers, void** weights, int64_t count);
+OVB_API ovb_tap_error* ovb_tap_workers_barrier(ovb_tap_workers* workers);
 
 #ifdef __cplusplus
 }

@@ -16,11 +16,11 @@ bool Program::load(ovb_function* function, size_t input_count) {
   if (loaded_) return true;
   const std::scoped_lock lock(mutex_);
   if (loaded_) return true;
-  if (steps_.emplace(function, traced_.ticket).empty()) return false;
+  if (steps_.emplace(function, traced_->ticket).empty()) return false;
   for (const int64_t external : steps_->folded()) {
     const auto mark = watched_.find(external);
     if (mark == watched_.end()) continue;  // A literal.
-    const at::Tensor& tensor = traced_.captured.at(external - input_count);
+    const at::Tensor& tensor = traced_->captured.at(external - input_count);
     const auto digest = mark->second.intact() ? std::optional(digest_of(tensor)) : std::nullopt;
     folded_.push_back({tensor, std::move(mark->second), digest});
   }
@@ -40,17 +40,22 @@ bool Program::weights_hold() {
   return true;
 }
 
-std::optional<std::vector<at::Tensor>> Program::run(Tensors inputs, bool by_address) const {
-  Generators generators;
-  if (steps_->random()) generators.save_all(traced_.host_values);
+std::optional<Program::Result> Program::run(Tensors inputs, bool by_address) const {
+  Result result;
+  if (steps_->random()) result.generators.save_all(traced_->host_values);
   std::optional<Steps::Run> run;
   try {
-    run.emplace(*steps_, inputs, traced_.captured, traced_.host_values).prepare(by_address);
+    run.emplace(*steps_, inputs, traced_->captured, traced_->host_values, inputs).prepare(by_address);
   } catch (const std::exception&) {
-    generators.restore();
+    result.generators.restore();
     return std::nullopt;  // The core knows of its own failures, and an op's error is for eager to raise.
   }
-  return run->commit();
+  if (!traced_->stages.empty()) {
+    for (const c10::Storage& storage : traced_->written) result.earlier.keep(storage);
+  }
+  result.outputs = run->commit();
+  result.saved = run->saved();
+  return result;
 }
 
 }  // namespace ovb::tap

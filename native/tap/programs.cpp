@@ -8,15 +8,17 @@ namespace ovb::tap {
 namespace {
 
 bool serve(const std::shared_ptr<Program>& program, Tensors inputs, bool by_address, ovb_tap_call& call) {
-  std::optional<std::vector<at::Tensor>> outputs = program->run(inputs, by_address);
-  if (!outputs) return false;
+  std::optional<Program::Result> result = program->run(inputs, by_address);
+  if (!result) return false;
   const Program::Traced& traced = program->traced();
-  for (size_t i = 0; i < outputs->size(); ++i) {
-    at::Tensor& output = (*outputs)[i];
-    if (output.requires_grad() && !traced.differentiable[i]) output = output.detach();
-  }
-  if (traced.needs_gradients) call.gradient = attach_gradient(traced, inputs, *outputs);
-  for (size_t i = 0; i < outputs->size(); ++i) call.outputs[i] = new at::Tensor(std::move((*outputs)[i]));
+  std::vector<at::Tensor>& outputs = result->outputs;
+  const size_t count = outputs.size() - traced.trained.size();
+  for (size_t i = count; i < outputs.size(); ++i) accumulate(traced.captured[traced.trained[i - count]], outputs[i]);
+  outputs.resize(count);
+  for (size_t i = 0; i < count; ++i)
+    if (outputs[i].requires_grad() && !traced.differentiable[i]) outputs[i] = outputs[i].detach();
+  call.gradient = attach_gradient(*program, inputs, *result);
+  for (size_t i = 0; i < count; ++i) call.outputs[i] = new at::Tensor(std::move(outputs[i]));
   call.ticket = traced.ticket;
   return true;
 }

@@ -25,7 +25,8 @@ class Reads {
   bool is_external(const at::Tensor& tensor) const;
 
   // An op takes addresses too, so its arguments are checked before it and marked again after it.
-  void before_op(Tensors arguments, Tensors written);
+  // It is lent the unmarked memory of those that are `exclusive`, which no other thread may be reading.
+  void before_op(Tensors arguments, Tensors exclusive);
   void after_op(Tensors arguments);
 
   void check_all();

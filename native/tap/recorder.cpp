@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/function.h>
 
 #include <array>
+#include <chrono>
 
 #include "tap/dispatch.h"
 
@@ -46,19 +47,14 @@ bool is_random(const c10::OperatorHandle& op, const Json& arguments) {
          !is("train", false) && !is("training", false);
 }
 
-c10::Storage copy_of(const c10::Storage& storage) {
-  c10::Storage copy(c10::Storage::use_byte_size_t{}, storage.nbytes(), c10::GetAllocator(at::kCPU));
-  std::copy_n(static_cast<const char*>(storage.data()), storage.nbytes(), static_cast<char*>(copy.mutable_data()));
-  return copy;
-}
-
 }  // namespace
 
-Recorder::Recorder(TraceHandle trace, std::shared_ptr<const State> state, int64_t context, Tensors inputs)
+Recorder::Recorder(TraceHandle trace, std::shared_ptr<const State> state, int64_t context, Tensors inputs, bool trains)
     : trace_(std::move(trace)),
       state_(std::move(state)),
       context_(context),
       input_count_(inputs.size()),
+      trains_(trains),
       grad_mode_(c10::GradMode::is_enabled()),
       externals_(inputs.begin(), inputs.end()),
       reads_([this](const Reads::Access& access) { on_access(access); }) {}
@@ -133,6 +129,9 @@ const Place& Recorder::place_of(Tensors tensors) const {
 
 void Recorder::see_call(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   const Unobserved unobserved;
+  // libtorch's own derivatives make small tensors without the dispatcher, as its composite ops do.
+  const auto node = backward_ == Backward::unexpected ? nullptr : torch::autograd::get_current_node();
+  if (node && !is_custom_function(*node)) return;
   const std::string& name = op.schema().name();
   attempt(name, [&] {
     for (size_t i = 0; i < arguments.size(); ++i) {
@@ -163,27 +162,28 @@ void Recorder::record(const c10::OperatorHandle& op, torch::jit::Stack& stack, c
   }
   for (const at::Tensor& tensor : call.written) keep_original(tensor);
   attempt(schema.name(), [&] { announce(op, arguments, call); });
+  if (abandoned_ && backward_ == Backward::speculative) throw std::runtime_error("the trace has been abandoned");
+  const auto start = std::chrono::steady_clock::now();
   try {
     run();
   } catch (const std::exception& error) {
-    give_up(schema.name(), "it raised an error that the model caught: " + message(error), "avoid the error");
+    const char* where = backward_ == Backward::speculative ? "in the backward pass: " : "that the model caught: ";
+    give_up(schema.name(), "it raised an error " + (where + message(error)), "avoid the error");
     throw;
   }
-  attempt(schema.name(), [&] { conclude(op, call, torch::jit::last(stack, schema.returns().size())); });
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  attempt(schema.name(), [&] { conclude(op, call, torch::jit::last(stack, schema.returns().size()), time.count()); });
 }
 
 // This goes on after the trace is abandoned, so that the call can always be undone.
 void Recorder::keep_original(const at::Tensor& written) {
-  if (!is_describable(written) || !reads_.is_external(written)) return;
-  const c10::Storage& storage = written.storage();
-  if (std::ranges::none_of(originals_, [&](const auto& entry) { return entry.first.is_alias_of(storage); }))
-    originals_.emplace_back(storage, copy_of(storage));
+  if (is_describable(written) && reads_.is_external(written)) originals_.keep(written.storage());
 }
 
 void Recorder::announce(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Call& call) {
   const c10::FunctionSchema& schema = op.schema();
   const std::string& name = schema.name();
-  if (torch::autograd::get_current_node().get() != backward_node_)
+  if (backward_ == Backward::unexpected && torch::autograd::get_current_node().get() != backward_node_)
     give_up(name, "the call runs a backward pass", "call backward outside the compiled code");
   if (!name.starts_with("aten::")) give_up(name, "it is not an ATen op", "compile the modules around it");
 
@@ -196,7 +196,7 @@ void Recorder::announce(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue
   std::vector<int64_t> literals;
   for (size_t i = 0; i < call.tensors.size(); ++i)
     if (is_new(call.tensors[i])) literals.push_back(static_cast<int64_t>(i));
-  reads_.before_op(call.tensors, call.written);
+  reads_.before_op(call.tensors, backward_ == Backward::unexpected ? call.written : call.tensors);
   if (abandoned_) return;
 
   const bool random = is_random(op, encoded);
@@ -218,14 +218,16 @@ void Recorder::announce(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue
   capture(needs, call.tensors, literals);
 }
 
-void Recorder::conclude(const c10::OperatorHandle& op, const Call& call, c10::ArrayRef<c10::IValue> returns) {
+void Recorder::conclude(const c10::OperatorHandle& op, const Call& call, c10::ArrayRef<c10::IValue> returns,
+                        double seconds) {
   const c10::FunctionSchema& schema = op.schema();
   reads_.after_op(call.tensors);
   std::vector<at::Tensor> results;
   for (const c10::IValue& value : returns) collect(value, results);
   if (!admit(schema.name(), results)) return;
   const std::vector<ovb_tensor> described = describe(results);
-  check(ovb_trace_return(trace(), "{}", described.data(), std::ssize(described)));
+  const std::string details = trains_ ? Json{{"seconds", seconds}}.dump() : "{}";
+  check(ovb_trace_return(trace(), details.c_str(), described.data(), std::ssize(described)));
   for (const at::Tensor& result : results) reads_.watch_result(result);
 }
 

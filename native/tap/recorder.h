@@ -17,7 +17,7 @@ using TraceHandle = Owned<ovb_trace, ovb_trace_free>;
 // Whatever goes wrong while it records abandons the trace: the call itself always runs as it would have.
 class Recorder {
  public:
-  Recorder(TraceHandle trace, std::shared_ptr<const State> state, int64_t context, Tensors inputs);
+  Recorder(TraceHandle trace, std::shared_ptr<const State> state, int64_t context, Tensors inputs, bool trains);
 
   void start();
   void stop();
@@ -26,6 +26,10 @@ class Recorder {
   void give_up(const std::string& op, const std::string& cause, const std::string& remedy);
   void finish(Json details, Tensors outputs, bool rebinds);
   void undo();
+
+  // Ends a step: does what loss.backward() does, and makes the gradients outputs of the trace.
+  void backward(const at::Tensor& loss);
+  bool trains() const { return trains_; }
 
   // Verifies each plan that the core offers, and returns its last decision.
   ovb_action submit(std::vector<ovb_trace*> side_traces, ovb_function* function, Programs& programs);
@@ -43,6 +47,9 @@ class Recorder {
   void record(const c10::OperatorHandle& op, torch::jit::Stack& stack, const std::function<void()>& run);
 
  private:
+  // Whose backward pass is running, if one is.
+  enum class Backward : uint8_t { unexpected, speculative, real };
+
   struct Call {
     std::vector<at::Tensor> tensors;
     std::vector<at::Tensor> written;
@@ -57,7 +64,7 @@ class Recorder {
 
   void keep_original(const at::Tensor& written);
   void announce(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, Call& call);
-  void conclude(const c10::OperatorHandle& op, const Call& call, c10::ArrayRef<c10::IValue> returns);
+  void conclude(const c10::OperatorHandle& op, const Call& call, c10::ArrayRef<c10::IValue> returns, double seconds);
   void read(const std::string& op, const at::Tensor& tensor);
   void read(const std::string& op, const ovb_tensor& described, Tensors tensor);
   void on_access(const Reads::Access& access);
@@ -66,18 +73,23 @@ class Recorder {
   std::vector<at::Tensor> externals_before() const;
   bool needs_gradients() const;
   void check_gradients(bool rebinds);
+  void record_passes(const Differentiation& found);
+  void record_pass(Stage& stage);
+  std::optional<std::vector<size_t>> weights_behind(const at::Tensor& loss);
   ovb_decision verify(ovb_function* function, int64_t ticket);
 
   TraceHandle trace_;
   std::shared_ptr<const State> state_;
   int64_t context_;
   size_t input_count_;
+  bool trains_;
   bool grad_mode_;
   std::vector<bool> inputs_require_grad_;
   bool abandoned_ = false;
   bool drew_ = false;  // From a generator.
   Place place_;
   const void* backward_node_ = nullptr;
+  Backward backward_ = Backward::unexpected;
 
   std::vector<at::Tensor> externals_;
   std::vector<at::Tensor> outputs_;
@@ -86,8 +98,13 @@ class Recorder {
   Reads reads_;
   std::map<int64_t, Mark> weights_;  // By external.
 
-  // The written storages of externals, each with a copy of what it held.
-  std::vector<std::pair<c10::Storage, c10::Storage>> originals_;
+  Originals originals_;  // Of the externals that were written.
+
+  std::vector<Stage> stages_;
+  std::vector<std::vector<at::Tensor>> seeds_;  // By stage.
+  std::vector<at::Tensor> pass_gradients_;      // The core compares with them.
+  std::vector<at::Tensor> step_gradients_;
+  std::vector<size_t> trained_;  // The captured tensor that each of those belongs to.
 
   // A weak reference keeps an object's address, which is its id, from being reused.
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> seen_tensors_;

@@ -10,7 +10,8 @@
 namespace ovb::tap {
 
 void Recorder::finish(Json details, Tensors outputs, bool rebinds) {
-  outputs_.assign(outputs.begin(), outputs.end());
+  outputs_ = joined(outputs, step_gradients_);
+  for (size_t i = outputs.size(); i < outputs_.size(); ++i) details["names"].push_back("gradient");
   attempt("return", [&] {
     if (!admit("return", outputs_)) return;
     for (const at::Tensor& output : outputs_) {
@@ -28,11 +29,21 @@ void Recorder::finish(Json details, Tensors outputs, bool rebinds) {
   check(ovb_trace_outputs(trace(), described.data(), std::ssize(described), &needs));
   capture(needs, outputs_);
   if (!abandoned_) check_gradients(rebinds);
+  if (!abandoned_ && needs_gradients()) {
+    const Differentiation found = find_stages(outputs_, externals_);
+    stages_ = found.stages;
+    if (found.has_strangers)
+      give_up("autograd", "the call makes a new tensor that requires gradients", "make it outside the compiled code");
+    if (trains_) record_passes(found);
+  }
+  for (size_t i = outputs.size(); i < outputs_.size(); ++i) details["gradients"].push_back(i);
 
   Json& watched = details["watched"] = Json::array();
   for (size_t i = input_count_; i < externals_.size(); ++i) {
     const c10::StorageImpl* storage = storage_of(externals_[i]);
-    if (!state_->owner(storage) || is_foreign(*storage)) continue;
+    // An optimizer goes on moving a frozen weight for as long as it has a gradient.
+    const bool moves = trains_ && (externals_[i].requires_grad() || externals_[i].grad().defined());
+    if (!state_->owner(storage) || is_foreign(*storage) || moves) continue;
     weights_.try_emplace(static_cast<int64_t>(i), externals_[i].storage());
     watched.push_back(i);
   }
@@ -46,15 +57,21 @@ bool Recorder::needs_gradients() const {
   return grad_mode_ && std::ranges::any_of(outputs_, &at::Tensor::requires_grad);
 }
 
-// A replay's gradients come from running the call again, which only works for a call that is a pure function.
+// A replay's gradients may have to come from running the call again. In training, the buffers that it writes and the
+// generators are kept for that. Otherwise the call has to be a pure function.
 void Recorder::check_gradients(bool rebinds) {
   const auto refuse = [&](const std::string& what) {
     give_up("autograd", "gradients are on, and the call " + what, "call it under torch.no_grad()");
   };
   const Tensors inputs = std::span(externals_).first(input_count_);
   const Tensors captured = std::span(externals_).subspan(input_count_);
-  if (grad_mode_ && !originals_.empty() && std::ranges::any_of(externals_, &at::Tensor::requires_grad))
-    refuse("writes to a tensor that outlives it");
+  const auto is_written = [&](const at::Tensor& tensor) { return originals_.find(tensor.storage()) != nullptr; };
+  const auto is_written_weight = [&](const at::Tensor& tensor) { return tensor.requires_grad() && is_written(tensor); };
+  const bool writes =
+      trains_ ? std::ranges::any_of(externals_, is_written_weight) ||
+                    (needs_gradients() && std::ranges::any_of(inputs, is_written))
+              : !originals_.storages().empty() && std::ranges::any_of(externals_, &at::Tensor::requires_grad);
+  if (grad_mode_ && writes) refuse("writes to a tensor that outlives it");
 
   const auto starts_a_graph = [&](const at::Tensor& output) {
     const bool is_old = reads_.is_external(output);
@@ -66,7 +83,7 @@ void Recorder::check_gradients(bool rebinds) {
   if (!needs_gradients()) return;
 
   if (rebinds) refuse("stores a tensor");
-  if (drew_) refuse("draws random numbers");
+  if (drew_ && !trains_) refuse("draws random numbers");
   if (!std::ranges::all_of(captured, &at::Tensor::is_leaf)) refuse("uses a tensor of an earlier computation");
   std::map<const c10::StorageImpl*, std::set<const c10::TensorImpl*>> sharers;
   for (const Tensors tensors : {Tensors(outputs_), inputs, captured})
@@ -76,18 +93,14 @@ void Recorder::check_gradients(bool rebinds) {
 }
 
 void Recorder::undo() {
-  for (const auto& [storage, original] : originals_) {
-    std::copy_n(static_cast<const char*>(original.data()), std::min(original.nbytes(), storage.nbytes()),
-                static_cast<char*>(storage.mutable_data()));
-  }
+  originals_.restore();
   if (drew_) generators_.restore();
 }
 
 std::vector<at::Tensor> Recorder::externals_before() const {
   std::vector<at::Tensor> before = externals_;
   for (at::Tensor& external : before) {
-    for (const auto& [storage, original] : originals_)
-      if (storage.is_alias_of(external.storage())) external = view_in(original, external);
+    if (const c10::Storage* original = originals_.find(external.storage())) external = view_in(*original, external);
   }
   return before;
 }
@@ -103,9 +116,17 @@ ovb_decision Recorder::verify(ovb_function* function, int64_t ticket) {
       now.save_all(host_values_);
       generators_.restore();
     }
-    Steps::Run run(steps, std::span(before).first(input_count_), std::span(before).subspan(input_count_), host_values_);
+    const Tensors inputs = std::span(before).first(input_count_);
+    Steps::Run run(steps, inputs, std::span(before).subspan(input_count_), host_values_, inputs);
     run.prepare(false);
     results = run.verified();
+    const std::vector<at::Tensor> saved = run.saved();
+    const c10::AutoGradMode no_grad(false);
+    for (size_t i = 0; i < steps.passes().size(); ++i) {
+      Steps::Run pass(*steps.passes()[i], saved, seeds_.at(i), host_values_, inputs);
+      pass.prepare(false);
+      results = joined(results, pass.verified());
+    }
   } catch (const std::exception& error) {
     failure = message(error);
   }
@@ -129,9 +150,11 @@ ovb_action Recorder::submit(std::vector<ovb_trace*> side_traces, ovb_function* f
                            .context = context_,
                            .state = state_,
                            .captured = {externals_.begin() + static_cast<ptrdiff_t>(input_count_), externals_.end()},
-                           .host_values = std::move(host_values_)};
+                           .host_values = std::move(host_values_),
+                           .stages = std::move(stages_),
+                           .written = originals_.storages(),
+                           .trained = std::move(trained_)};
     for (const at::Tensor& output : outputs_) traced.differentiable.push_back(output.requires_grad());
-    traced.needs_gradients = needs_gradients();
     programs.add(std::make_shared<Program>(std::move(traced), std::move(weights_)), input_count_, function);
   }
   return static_cast<ovb_action>(decision.action);

@@ -5,10 +5,19 @@
 
 namespace ovb::tap {
 
-Steps::Steps(ovb_function* function, int64_t ticket) {
+namespace {
+
+ovb_plan* plan_of(ovb_function* function, int64_t ticket) {
   ovb_plan* plan = nullptr;
   check(ovb_function_plan(function, ticket, &plan));
-  plan_.reset(plan);
+  return plan;
+}
+
+}  // namespace
+
+Steps::Steps(ovb_function* function, int64_t ticket) : Steps(plan_of(function, ticket)) {}
+
+Steps::Steps(ovb_plan* plan) : plan_(plan) {
   if (!plan) return;
   char* text = nullptr;
   check(ovb_plan_json(plan, &text));
@@ -22,6 +31,12 @@ Steps::Steps(ovb_function* function, int64_t ticket) {
   json.at("commit").get_to(commit_);
   json.at("direct").get_to(direct_);
   json.at("random").get_to(random_);
+  json.at("saved").get_to(saved_);
+  for (int64_t i = 0; i < json.at("passes").get<int64_t>(); ++i) {
+    ovb_plan* pass = nullptr;
+    check(ovb_plan_backward(plan, i, &pass));
+    passes_.push_back(std::make_shared<const Steps>(pass));
+  }
 }
 
 Steps::Step Steps::parse(const Json& json) {
@@ -48,12 +63,13 @@ Steps::Step Steps::parse(const Json& json) {
   return step;
 }
 
-Steps::Run::Run(const Steps& steps, Tensors inputs, Tensors captured, const HostValues& host_values)
+Steps::Run::Run(const Steps& steps, Tensors inputs, Tensors captured, const HostValues& host_values,
+                Tensors call_inputs)
     : steps_(steps), inputs_(inputs), captured_(captured), host_values_(host_values), sizes_(steps.size_count_) {
   if (steps.empty()) throw std::logic_error("the plan has been dropped");
   locals_.resize(steps.slot_count_ - inputs.size() - captured.size());
   if (sizes_.empty()) return;
-  const std::vector<ovb_tensor> described = describe(inputs);
+  const std::vector<ovb_tensor> described = describe(call_inputs);
   check(ovb_plan_sizes(steps.plan_.get(), described.data(), std::ssize(described), sizes_.data()));
 }
 

@@ -14,11 +14,13 @@ class Steps {
   class Run;
 
   Steps(ovb_function* function, int64_t ticket);  // Empty if the ticket has no plan.
+  explicit Steps(ovb_plan* plan);                 // Takes ownership.
 
   bool empty() const { return !plan_; }
   bool direct() const { return direct_; }
   bool random() const { return random_; }
   const std::vector<int64_t>& folded() const { return folded_; }
+  const std::vector<std::shared_ptr<const Steps>>& passes() const { return passes_; }
 
  private:
   struct Extent {
@@ -47,6 +49,8 @@ class Steps {
   std::vector<int64_t> folded_;
   std::vector<int64_t> outputs_;
   std::vector<int64_t> verify_;
+  std::vector<int64_t> saved_;
+  std::vector<std::shared_ptr<const Steps>> passes_;
   size_t slot_count_ = 0;
   size_t size_count_ = 0;
   size_t commit_ = 0;
@@ -57,11 +61,13 @@ class Steps {
 // One call's way through a plan.
 class Steps::Run {
  public:
-  Run(const Steps& steps, Tensors inputs, Tensors captured, const HostValues& host_values);
+  // A backward pass takes the saved tensors and the seeds, and its sizes from the inputs of the call.
+  Run(const Steps& steps, Tensors inputs, Tensors captured, const HostValues& host_values, Tensors call_inputs);
 
   // The steps that the caller cannot see. With `by_address`, the plan is direct and the inputs are laid out as traced.
   void prepare(bool by_address);
   std::vector<at::Tensor> verified() const { return gather(steps_.verify_); }
+  std::vector<at::Tensor> saved() const { return gather(steps_.saved_); }
   std::vector<at::Tensor> commit();
 
  private:

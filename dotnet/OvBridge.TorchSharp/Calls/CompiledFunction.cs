@@ -16,10 +16,6 @@ internal sealed class CompiledFunction : IDisposable
     private const int MaxContextsInVain = 32;
     private const int OutputsOnStack = 64;
 
-    private static readonly Obstacle Training = new(
-        "the model is in training mode and gradients are on",
-        "call eval() on the model, or call it under torch.no_grad()");
-
     private static readonly Obstacle Rearranges = new(
         "its code disposes, reshapes or replaces parts of the model on every call", "do that outside the call");
 
@@ -37,6 +33,7 @@ internal sealed class CompiledFunction : IDisposable
     private volatile Tickets _tickets = new([]);
     private volatile bool _neverSettles;
     private volatile bool _pollIsDue;
+    private volatile bool _backwardHasCome;
     private bool _replayed;
     private int _unsettledCalls;
 
@@ -62,7 +59,10 @@ internal sealed class CompiledFunction : IDisposable
     /// <summary>It stands in for a child of a module that has retreated.</summary>
     public bool IsChild { get; }
 
-    private unsafe bool IsEnabled => Volatile.Read(ref *_enabled) != 0;
+    /// <summary>Its code ends with <see cref="Recording.Backward"/>.</summary>
+    public bool IsStep { get; init; }
+
+    public unsafe bool IsEnabled => Volatile.Read(ref *_enabled) != 0;
 
     public Report Report() => OvBridge.Report.Of(_function);
 
@@ -121,6 +121,25 @@ internal sealed class CompiledFunction : IDisposable
         }
     }
 
+    /// <summary>A backward pass has to run a call again, because of <paramref name="cause"/> if it had a plan.</summary>
+    public void NoteEagerBackward(string? cause)
+    {
+        if (_function.IsClosed)
+        {
+            return;
+        }
+
+        if (cause is not null)
+        {
+            FallBack(new(cause, "none is needed: that pass runs in TorchSharp", Op: "autograd"));
+        }
+        else if (!_backwardHasCome)
+        {
+            _backwardHasCome = true;
+            _states.Clear();
+        }
+    }
+
     public void Dispose()
     {
         _retreat.Dispose();
@@ -130,6 +149,21 @@ internal sealed class CompiledFunction : IDisposable
         _tickets = new([]);
     }
 
+    private Role RoleOf(Inputs inputs)
+    {
+        if (IsStep)
+        {
+            return Role.Step;
+        }
+
+        // A model in evaluation mode has most likely just been called without no_grad.
+        bool fromInputs = Array.Exists(inputs.Tensors, tensor => tensor.requires_grad);
+        List<Module> modules = inputs.State.Paths.Outermost;
+        bool expected = modules.Count == 0 ? fromInputs : modules.Exists(each => !each.IsDisposed() && each.training);
+        bool possible = torch.is_grad_enabled() && (fromInputs || inputs.State.HasWeightsToTrain);
+        return possible && (expected || _backwardHasCome) ? Role.Training : Role.Inference;
+    }
+
     // Null if the call has to run eagerly.
     private Inputs? Prepare(object?[] values, bool useLatest)
     {
@@ -137,8 +171,7 @@ internal sealed class CompiledFunction : IDisposable
         {
             var arguments = new Arguments(values);
             Snapshot? state = useLatest ? _states.Latest : null;
-            // A replay checks the modes itself, but training never gets that far.
-            if (state is null || (state.Trains && torch.is_grad_enabled()))
+            if (state is null)
             {
                 state = _states.Find(out bool isNew);
                 if (isNew)
@@ -147,12 +180,7 @@ internal sealed class CompiledFunction : IDisposable
                 }
             }
 
-            if (!state.Trains || !torch.is_grad_enabled())
-            {
-                return new Inputs(arguments, state);
-            }
-
-            FallBack(Training);
+            return new Inputs(arguments, state);
         }
         catch (ObstacleException error)
         {
@@ -202,7 +230,7 @@ internal sealed class CompiledFunction : IDisposable
     private bool Trace(Inputs inputs, Tickets tickets, out object? result)
     {
         result = null;
-        using Recording? trace = Recording.Begin(_function, Callable, inputs);
+        using Recording? trace = Recording.Begin(_function, Callable, inputs, RoleOf(inputs));
         if (trace is null || !ReferenceEquals(tickets, _tickets))
         {
             return false;
@@ -247,7 +275,7 @@ internal sealed class CompiledFunction : IDisposable
             _neverSettles = trace.Submit(_function, _programs) && lasting is not null;
             if (trace.Recipe is { } recipe)
             {
-                var gradient = new Gradient(Callable, state, copier, inputs.Tensors.Length, recipe.OutputCount);
+                var gradient = new Gradient(this, state, copier, inputs.Tensors.Length, recipe.OutputCount);
                 _tickets = new([.. _tickets.All, new(trace.Ticket, recipe, gradient)]);
             }
 

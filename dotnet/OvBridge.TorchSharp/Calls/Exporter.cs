@@ -35,7 +35,7 @@ internal static class Exporter
         Func<IReadOnlyList<Tensor>, Inputs> copier = given.Copier();
         Inputs Copies() => copier([.. given.Tensors.Select(tensor => tensor.detach().clone())]);
 
-        using Recording trace = Recording.Begin(function, callable, Copies(), export: true)!;
+        using Recording trace = Recording.Begin(function, callable, Copies(), Role.Export)!;
         try
         {
             trace.Probe();
@@ -65,7 +65,7 @@ internal static class Exporter
     {
         var state = new Snapshot(callable, "");
         using TapStateHandle native = state.Native;
-        using Recording again = Recording.Begin(null, callable, new Inputs(arguments, state), export: true)!;
+        using Recording again = Recording.Begin(null, callable, new Inputs(arguments, state), Role.Export)!;
         try
         {
             again.Run();

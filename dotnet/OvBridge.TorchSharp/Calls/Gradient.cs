@@ -2,25 +2,26 @@ using System.Runtime.InteropServices;
 
 namespace OvBridge;
 
-/// <summary>Runs a replayed call again, eagerly, when a backward pass reaches it.</summary>
+/// <summary>Runs a replayed call again, eagerly, for a backward pass that no plan serves.</summary>
 internal sealed unsafe class Gradient(
-    Callable callable, Snapshot state, Func<IReadOnlyList<Tensor>, Inputs> copier, int inputCount, int outputCount)
+    CompiledFunction function, Snapshot state, Func<IReadOnlyList<Tensor>, Inputs> copier, int inputCount,
+    int outputCount)
 {
     public void Bind(void* node) => Tap.ovb_tap_gradient_bind(
         node,
         (void*)GCHandle.ToIntPtr(GCHandle.Alloc(this)),
-        (delegate* unmanaged<nint, nint*, nint*, nint>)&Recompute,
+        (delegate* unmanaged<nint, nint, nint*, nint*, nint>)&Recompute,
         (delegate* unmanaged<nint, void>)&Release);
 
     [UnmanagedCallersOnly]
     private static void Release(nint target) => GCHandle.FromIntPtr(target).Free();
 
     [UnmanagedCallersOnly]
-    private static nint Recompute(nint target, nint* inputs, nint* outputs)
+    private static nint Recompute(nint target, nint cause, nint* inputs, nint* outputs)
     {
         try
         {
-            ((Gradient)GCHandle.FromIntPtr(target).Target!).Recompute(inputs, outputs);
+            ((Gradient)GCHandle.FromIntPtr(target).Target!).Recompute(Marshal.PtrToStringUTF8(cause), inputs, outputs);
             return 0;
         }
         catch (Exception error)
@@ -29,11 +30,12 @@ internal sealed unsafe class Gradient(
         }
     }
 
-    private void Recompute(nint* inputs, nint* outputs)
+    private void Recompute(string? cause, nint* inputs, nint* outputs)
     {
         using DisposeScope scope = torch.NewDisposeScope();
         Tensor[] tensors =
             Array.ConvertAll(new ReadOnlySpan<nint>(inputs, inputCount).ToArray(), Tensor.UnsafeCreateTensor);
+        function.NoteEagerBackward(cause);
 
         // The model may have changed since the call.
         object?[] variables = Array.ConvertAll(state.Variables, slot => slot.Reference);
@@ -41,8 +43,8 @@ internal sealed unsafe class Gradient(
         try
         {
             Inputs call = copier(tensors);
-            _ = new Recipe(
-                call, callable.Invoke(call.Arguments.Values), scope, withEffects: false, out Tensor[] results, out _);
+            object? result = function.Callable.Invoke(call.Arguments.Values);
+            _ = new Recipe(call, result, scope, withEffects: false, out Tensor[] results, out _);
             if (results.Length != outputCount)
             {
                 throw new InvalidOperationException(

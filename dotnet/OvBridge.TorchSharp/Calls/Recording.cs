@@ -2,6 +2,21 @@ using System.Text.Json.Nodes;
 
 namespace OvBridge;
 
+/// <summary>What a trace is for.</summary>
+internal enum Role
+{
+    Inference,
+
+    /// <summary>A file has no effects, so the call's are of no interest.</summary>
+    Export,
+
+    /// <summary>The backward passes that may follow the call are recorded with it.</summary>
+    Training,
+
+    /// <summary>The call runs its own backward pass.</summary>
+    Step,
+}
+
 /// <summary>One eager call, recorded by the tap.</summary>
 internal sealed unsafe class Recording : IDisposable
 {
@@ -10,14 +25,14 @@ internal sealed unsafe class Recording : IDisposable
 
     private readonly Callable _callable;
     private readonly Inputs _inputs;
-    private readonly bool _export; // A file has no effects, so the call's are of no interest.
+    private readonly Role _role;
     private readonly List<Recording> _probes = [];
     private readonly Stack<Module> _running = [];
     private Tensor[] _outputs = [];
     private JsonObject _description = new() { ["names"] = new JsonArray(), ["structure"] = "" };
 
-    private Recording(TapTraceHandle handle, Callable callable, Inputs inputs, bool export) =>
-        (Handle, _callable, _inputs, _export) = (handle, callable, inputs, export);
+    private Recording(TapTraceHandle handle, Callable callable, Inputs inputs, Role role) =>
+        (Handle, _callable, _inputs, _role) = (handle, callable, inputs, role);
 
     /// <summary>
     /// This thread's ops are being recorded, so a compiled module inside the call has to run its own code.
@@ -33,18 +48,41 @@ internal sealed unsafe class Recording : IDisposable
     /// <summary>Null if the call's result cannot be made again.</summary>
     public Recipe? Recipe { get; private set; }
 
+    private bool HasEffects => _role != Role.Export;
+
     private string Path => _inputs.State.Paths.RootPath;
 
     /// <summary>Null while another thread traces the function. Without a function, a side trace.</summary>
-    public static Recording? Begin(FunctionHandle? function, Callable callable, Inputs inputs, bool export = false)
+    public static Recording? Begin(FunctionHandle? function, Callable callable, Inputs inputs, Role role)
     {
-        string json = new JsonObject { ["inputs"] = inputs.Describe(callable), ["export"] = export }.ToJsonString();
+        bool trains = role is Role.Training or Role.Step;
+        string json = new JsonObject
+        {
+            ["inputs"] = inputs.Describe(callable),
+            ["export"] = role == Role.Export,
+            ["training"] = trains,
+            ["sideless"] = trains,
+        }.ToJsonString();
         fixed (nint* tensors = inputs.Tensors.Handles())
         {
             Tap.ovb_tap_trace_begin(
                 function ?? new(), inputs.State.Native, inputs.Context, json, (void**)tensors, inputs.Tensors.Length,
                 out TapTraceHandle handle).ThrowIfSet();
-            return handle.IsInvalid ? null : new(handle, callable, inputs, export);
+            return handle.IsInvalid ? null : new(handle, callable, inputs, role);
+        }
+    }
+
+    /// <summary>Ends a step with its backward pass, which its own trace records.</summary>
+    public static void Backward(Tensor loss)
+    {
+        if (t_active is { _role: Role.Step } trace)
+        {
+            Tap.ovb_tap_trace_backward(trace.Handle, (void*)loss.Handle).ThrowIfSet();
+            GC.KeepAlive(loss);
+        }
+        else
+        {
+            loss.backward();
         }
     }
 
@@ -76,14 +114,14 @@ internal sealed unsafe class Recording : IDisposable
         object? result = Invoke();
         try
         {
-            Recipe = new Recipe(_inputs, result, scope.Current, withEffects: !_export, out _outputs, out _description);
+            Recipe = new Recipe(_inputs, result, scope.Current, HasEffects, out _outputs, out _description);
         }
         catch (ObstacleException error)
         {
             Abandon(error.Obstacle);
         }
 
-        if (!_export && (!arguments.Holds() || _inputs.Slots.Any(slot => slot.Reference is not (Tensor or null))))
+        if (HasEffects && (!arguments.Holds() || _inputs.Slots.Any(slot => slot.Reference is not (Tensor or null))))
         {
             Abandon(new(
                 "its code changes an argument, other than by replacing a tensor in it", "return the new values"));
@@ -114,7 +152,7 @@ internal sealed unsafe class Recording : IDisposable
             using var undo = new Undo(_callable, _inputs.State);
             using DisposeScope scope = torch.NewDisposeScope();
             Inputs inputs = _inputs.Copier()(Resize(sizes!.AsArray()));
-            Recording probe = Begin(null, _callable, inputs, _export)!;
+            Recording probe = Begin(null, _callable, inputs, _role)!;
             _probes.Add(probe);
             try
             {
@@ -126,7 +164,7 @@ internal sealed unsafe class Recording : IDisposable
                 probe.Abandon(new($"at other sizes it raised an error: {message}", "narrow the ranges of Dynamic"));
             }
 
-            if (!_export && inputs.State.HostChange() is { } change)
+            if (HasEffects && inputs.State.HostChange() is { } change)
             {
                 probe.Abandon(change);
             }

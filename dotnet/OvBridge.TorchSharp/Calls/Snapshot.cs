@@ -47,8 +47,6 @@ internal sealed class Snapshot
             .Select(module => new Mode(module, module.training))];
         Native = CreateNative(
             [.. modules.Where(TorchInternals.KeepsModeInLibtorch)], [.. modules.OfType<torch.jit.ScriptModule>()]);
-        Trains = Paths.Outermost.Any(module => !module.IsDisposed() && module.training)
-            && _tensors.Any(tensor => tensor.requires_grad);
         Obstacle = Array.Find(modules, TorchInternals.HasHooks) is { } hooked
             ? new("it has a hook, which must run on every call", "remove the hook", Paths[hooked], "hook")
             : Code.Hazard ?? FindUnguarded();
@@ -67,13 +65,12 @@ internal sealed class Snapshot
     /// <summary>The tensors' layouts and the modules' modes, which the tap checks as part of a replay.</summary>
     public TapStateHandle Native { get; }
 
-    /// <summary>It is in training mode, and has weights to train.</summary>
-    public bool Trains { get; }
-
     public Obstacle? Obstacle { get; }
 
     /// <summary>It can never hold again.</summary>
     public bool IsDead => Array.Exists(_tensors, tensor => tensor.IsInvalid);
+
+    public bool HasWeightsToTrain => Array.Exists(_tensors, tensor => tensor.requires_grad);
 
     /// <summary>Whether the managed side is as it was.</summary>
     public bool Holds() => _guard.Holds() && !IsDead

@@ -2,6 +2,7 @@ using System.Collections;
 using System.Reflection;
 using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
+using TorchSharp.Modules;
 
 namespace OvBridge;
 
@@ -68,6 +69,8 @@ internal static class TorchInternals
     [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "get_OuterScope")]
     public static extern DisposeScope? Outer(this DisposeScope scope);
 
+    public static Tensor Weight(this OptimizerState state) => ParameterOf(state);
+
     /// <summary>Undoes <c>Dispose</c>, given a new handle to the same tensor.</summary>
     public static void Revive(this Tensor tensor, nint handle)
     {
@@ -75,6 +78,9 @@ internal static class TorchInternals
         (tensor.RawHandle(), counted.RawHandle()) = (handle, 0);
         GC.ReRegisterForFinalize(tensor);
     }
+
+    [UnsafeAccessor(UnsafeAccessorKind.Field, Name = "_parameter")]
+    private static extern ref Parameter ParameterOf(OptimizerState state);
 
     private static Member[] FindHookMembers(Type type) =>
         [.. HookFields.SelectMany(name =>

@@ -13,16 +13,20 @@ namespace {
 // With one of rows, other rows and features this short, all differences take a bounded multiple of the op's own memory.
 constexpr int64_t kShortSide = 64;
 
-// [..., rows of a, rows of b]
-Value pairwise(const Value& a, const Value& b, double p) {
+// [..., rows of a, rows of b, features]
+Value all_differences(const Value& a, const Value& b) {
   if (!a.builder().holds(le(min(min(a.size(-2), b.size(-2)), a.size(-1)), kShortSide))) {
     throw Declined("the differences of all pairs of rows take too much memory");
   }
+  return unsqueeze(a, -2) - unsqueeze(b, -3);
+}
+
+Value pairwise(const Value& a, const Value& b, double p) {
   if (p == 0 || p == kInfinity) {  // Here the kernel treats NaN unlike a norm does.
     require_finite(a);
     require_finite(b);
   }
-  const Value differences = unsqueeze(a, -2) - unsqueeze(b, -3);
+  const Value differences = all_differences(a, b);
   if (differences.size(-1) == 0) return sum(differences, {-1}, false);
   return vector_norm(differences, p, {-1}, false);
 }
@@ -47,6 +51,20 @@ Lowered cdist(const Call& call) {
   return pairwise(a, b, call.number("p"));
 }
 
+// The slope of a p-norm of `size` along one of its elements, which is taken as zero at a kink.
+Value norm_slope(const Value& element, const Value& size, double p) {
+  const Value share = p == kInfinity ? cast(equal(abs(element), size), DType::f32) : power(abs(element) / size, p - 1);
+  return where(element > 0, share, where(element < 0, -share, 0));
+}
+
+Lowered cdist_backward(const Call& call) {
+  if (call.number("p") == 0) return full(call.builder(), DType::f32, call.shape(), 0);
+  for (const char* name : {"grad", "x1", "x2"}) require_finite(call.tensor(name));
+  const Value differences = all_differences(call.tensor("x1"), call.tensor("x2"));
+  const Value slopes = norm_slope(differences, unsqueeze(call.tensor("cdist"), -1), call.number("p"));
+  return sum(slopes * unsqueeze(call.tensor("grad"), -1), {-2}, false);
+}
+
 // The pairs above the diagonal, row by row.
 Lowered pdist(const Call& call) {
   Builder& builder = call.builder();
@@ -67,6 +85,7 @@ Lowered dist(const Call& call) {
 }
 
 const Family kDistances{
+    {"aten::_cdist_backward", cdist_backward},
     {"aten::_cdist_forward", cdist},
     {"aten::_euclidean_dist", euclidean_dist},
     {"aten::_pdist_forward", pdist},

@@ -61,17 +61,30 @@ Lowered addbmm(const Call& call) {
 }
 
 // Only as `bilinear` calls it: y[n, o] = sum over i and j of a[n, i] * weight[o, i, j] * b[n, j].
+// Bilinear and its three gradients. The dimensions are the batch, the outputs and the features of each input, and an
+// operand is known by those that it lacks.
 Lowered trilinear(const Call& call) {
-  if (call.integers("expand1") != Ints{1, 3} || call.integers("expand2") != Ints{0} ||
-      call.integers("expand3") != Ints{1, 2} || call.integers("sumdim") != Ints{2, 3}) {
-    throw Declined("only the contraction that bilinear uses has a lowering", "write it with einsum");
-  }
+  const std::vector<Ints> lacks{call.integers("expand1"), call.integers("expand2"), call.integers("expand3"),
+                                call.integers("sumdim")};
+  const Ints left{1, 3};
+  const Ints weight{0};
+  const Ints right{1, 2};
+  const Ints output{2, 3};
   const Value a = call.tensor("i1");
-  const Value weight = call.tensor("i2");
-  for (const char* name : {"i1", "i2", "i3"}) require_finite(call.tensor(name));  // The order of the sums differs.
-  const Value rows = reshape(weight, {weight.size(0) * weight.size(1), weight.size(2)});
-  const Value partial = reshape(linear(call.tensor("i3"), rows, {}), {a.size(0), weight.size(0), weight.size(1)});
-  return squeeze(matmul(partial, unsqueeze(a, 2)), 2);
+  const Value b = call.tensor("i2");
+  const Value c = call.tensor("i3");
+  for (const Value& x : {a, b, c}) require_finite(x);  // The order of the sums differs.
+  const auto rows = [&] { return reshape(b, {b.size(0) * b.size(1), b.size(2)}); };
+  const auto partial = [&] { return reshape(linear(c, rows(), {}), {c.size(0), b.size(0), b.size(1)}); };
+  const auto pairs = [&](const Value& gradient) {
+    return reshape(unsqueeze(gradient, 2) * unsqueeze(a, 1), {a.size(0), gradient.size(1) * a.size(1)});
+  };
+  if (lacks == std::vector{left, weight, right, output}) return squeeze(matmul(partial(), unsqueeze(a, 2)), 2);
+  if (lacks == std::vector{output, weight, right, left}) return squeeze(matmul(unsqueeze(a, 1), partial()), 1);
+  if (lacks == std::vector{left, weight, output, right}) return matmul(pairs(c), rows());
+  if (lacks == std::vector{left, output, right, weight})
+    return reshape(matmul(transpose(pairs(b), 0, 1), c), call.shape());
+  throw Declined("only the contractions that bilinear uses have a lowering", "write it with einsum");
 }
 
 Lowered cross(const Call& call) {

@@ -7,6 +7,7 @@
 #include "lower/ops/indices.h"
 #include "lower/ops/layers.h"
 #include "lower/ops/pointwise.h"
+#include "lower/ops/windows.h"
 
 namespace ovb::lower {
 namespace {
@@ -38,59 +39,106 @@ Lowered grid_sample_2d(const Call& call) {
                              {DType::f32, call.shape(), either_sign(x)});
 }
 
+struct Position {
+  Value value;
+  Value slope;  // Along the coordinate that it comes from.
+};
+
 // From [-1, 1] to elements, and back inside if the padding says so.
-Value source_position(const Value& coordinate, const Size& size, Padding padding, bool align_corners) {
+Position source_position(const Value& coordinate, const Size& size, Padding padding, bool align_corners) {
   Value position = align_corners ? (coordinate + 1.0) * 0.5 * (size - 1) : ((coordinate + 1.0) * size - 1.0) * 0.5;
+  Value slope = as_value(coordinate.builder(), align_corners ? size - 1 : size, DType::f32) * 0.5;
   if (padding == Padding::reflection) {
     const double edge = align_corners ? 0 : -0.5;
     const Size span = align_corners ? max(size - 1, 1) : size;
     const Value phase = remainder(abs(position - edge), span * 2);
+    slope = where(equal(position < edge, phase < span), -slope, slope);
     position = minimum(phase, span * 2 - phase) + edge;
   }
-  return padding == Padding::zeros ? position : minimum(maximum(position, 0.0), size - 1);
+  if (padding == Padding::zeros) return {position, slope};
+  return {minimum(maximum(position, 0.0), size - 1), where((position > 0) & (position < size - 1), slope, 0)};
 }
 
-Lowered grid_sample_3d(const Call& call) {
-  struct Tap {
-    Value index;
-    Value weight;
-  };
-  Builder& builder = call.builder();
-  const Value x = call.tensor("input");
-  const Shape& shape = call.shape();
-  if (element_count(shape) == 0) return full(builder, DType::f32, shape, 0);
-  const Size points = shape[2] * shape[3] * shape[4];
-  const Value grid = reshape(checked_grid(call), {shape[0], points, 3});
-  const bool nearest = static_cast<Mode>(call.integer("interpolation_mode")) == Mode::nearest;
+// An element that each point of a grid reads. All are [batch, points].
+struct Tap {
+  Value index;
+  Value weight;
+  std::vector<Value> slopes = {};  // Of the weight, along each of the grid's coordinates.
 
-  std::vector<Tap> taps{{builder.scalar(DType::f32, 0), builder.scalar(DType::f32, 1)}};
-  for (int64_t dim = 2; dim < 5; ++dim) {
-    const Size size = x.size(dim);
-    const Value position = source_position(
-        select(grid, 2, 4 - dim), size, static_cast<Padding>(call.integer("padding_mode")), call.flag("align_corners"));
-    const Value low = nearest ? round(position) : floor(position);
-    std::vector<Tap> sides{{low, builder.scalar(DType::f32, 1)}};
-    if (!nearest) sides = {{low, low + 1.0 - position}, {low + 1.0, position - low}};
+  Value indices_into(const Value& planes) const {
+    const Value checked = checked_indices(cast(index, DType::i64), planes.size(2));
+    return expand(unsqueeze(checked, 1), {planes.size(0), planes.size(1), index.size(1)});
+  }
+};
+
+Value planes_of(const Value& x) { return reshape(x, {x.size(0), x.size(1), element_count(spatial_part(x.shape()))}); }
+
+std::vector<Tap> taps_of(const Call& call) {
+  Builder& builder = call.builder();
+  const auto mode = static_cast<Mode>(call.integer("interpolation_mode"));
+  if (mode == Mode::cubic) throw Declined("its bicubic mode has no lowering");
+  const Shape space = spatial_part(call.tensor("input").shape());
+  const Value given = checked_grid(call);
+  const Shape shape = given.shape();
+  const Value grid = reshape(given, {shape[0], element_count(std::span(shape).subspan(1, space.size())), shape.back()});
+
+  const Value zero = builder.scalar(DType::f32, 0);
+  const Value one = builder.scalar(DType::f32, 1);
+  std::vector<Tap> taps{{zero, one}};
+  for (int64_t dim = 0; dim < std::ssize(space); ++dim) {
+    const auto [position, slope] =
+        source_position(select(grid, 2, std::ssize(space) - 1 - dim), space[dim],
+                        static_cast<Padding>(call.integer("padding_mode")), call.flag("align_corners"));
+    const Value low = mode == Mode::nearest ? round(position) : floor(position);
+    std::vector<Tap> sides{{low, one, {zero}}};
+    if (mode == Mode::linear) sides = {{low, low + 1.0 - position, {-slope}}, {low + 1.0, position - low, {slope}}};
     std::vector<Tap> corners;
     for (const Tap& side : sides) {
-      const Value inside = (side.index >= 0.0) & (side.index < size);
+      const Value inside = (side.index >= 0.0) & (side.index < space[dim]);
+      const Value weight = where(inside, side.weight, 0.0);
       for (const Tap& tap : taps) {
-        corners.push_back(
-            {tap.index * size + where(inside, side.index, 0.0), tap.weight * where(inside, side.weight, 0.0)});
+        Tap corner{tap.index * space[dim] + where(inside, side.index, 0.0),
+                   tap.weight * weight,
+                   {tap.weight * where(inside, side.slopes[0], 0.0)}};
+        for (const Value& earlier : tap.slopes) corner.slopes.push_back(earlier * weight);
+        corners.push_back(corner);
       }
     }
     taps = corners;
   }
+  return taps;
+}
 
-  const Value rows = reshape(x, {shape[0], shape[1], x.size(2) * x.size(3) * x.size(4)});
+Lowered grid_sample_3d(const Call& call) {
+  if (element_count(call.shape()) == 0) return full(call.builder(), DType::f32, call.shape(), 0);
+  const Value planes = planes_of(call.tensor("input"));
   Value total;
-  for (const Tap& tap : taps) {
-    const Value index = checked_indices(cast(tap.index, DType::i64), rows.size(2));
-    const Value read = take_along(rows, 2, expand(unsqueeze(index, 1), {shape[0], shape[1], points}));
-    const Value term = read * unsqueeze(tap.weight, 1);
+  for (const Tap& tap : taps_of(call)) {
+    const Value term = take_along(planes, 2, tap.indices_into(planes)) * unsqueeze(tap.weight, 1);
     total = total ? total + term : term;
   }
-  return reshape(builder.bounded(total, either_sign(x)), shape);
+  return reshape(call.builder().bounded(total, either_sign(planes)), call.shape());
+}
+
+// The gradient of the grid comes whether or not it was asked for.
+Lowered grid_sample_backward(const Call& call) {
+  const Value x = call.tensor("input");
+  const Value planes = planes_of(x);
+  const Value gradient = planes_of(call.tensor("grad_output"));
+  require_finite(gradient);
+  Value of_planes = full(call.builder(), DType::f32, planes.shape(), 0);
+  std::vector<Value> of_grid(x.rank() - 2);
+  for (const Tap& tap : taps_of(call)) {
+    const Value indices = tap.indices_into(planes);
+    of_planes = scatter_along(of_planes, 2, indices, gradient * unsqueeze(tap.weight, 1), Combine::sum);
+    const Value of_weight = sum(take_along(planes, 2, indices) * gradient, {1}, false);
+    for (size_t i = 0; i < of_grid.size(); ++i) {
+      const Value term = unsqueeze(of_weight * tap.slopes[i], 2);
+      of_grid[i] = of_grid[i] ? of_grid[i] + term : term;
+    }
+  }
+  const Value last = reshape(concat(of_grid, 2), call.tensor("grid").shape());
+  return call.result_count() == 1 ? Lowered(last) : Lowered{reshape(of_planes, x.shape()), last};
 }
 
 // The centres of `count` elements, within [-1, 1].
@@ -145,7 +193,9 @@ Lowered roi_align(const Call& call) {
 const Family kSampling{
     {"aten::affine_grid_generator", affine_grid},
     {"aten::grid_sampler_2d", grid_sample_2d},
+    {"aten::grid_sampler_2d_backward", grid_sample_backward},
     {"aten::grid_sampler_3d", grid_sample_3d},
+    {"aten::grid_sampler_3d_backward", grid_sample_backward},
     {"torchvision::roi_align", roi_align},
 };
 

@@ -64,11 +64,11 @@ public sealed class GradientTests : TorchTest
     public void CustomBackward()
     {
         using var mode = enable_grad();
-        using var fast = Bridge.Compile((Tensor x) => StraightThrough.apply(x * 3).square(), Strict);
-        WarmUp(fast, () => fast.call(randn(2, requires_grad: true)));
-        Tensor x = T(0.4f, 1.1f).requires_grad_();
-        Replay(fast, () => fast.call(x)).sum().backward();
-        Agree(T(6, 18), x.grad);
+        Tensor weight = full(2, 3f, requires_grad: true);
+        using var fast = Bridge.Compile((Tensor x) => StraightThrough.apply(x * weight).square(), Strict);
+        WarmUp(fast, () => fast.call(randn(2)));
+        Replay(fast, () => fast.call(T(0.4f, 1.1f))).sum().backward();
+        Agree(T(0.8f, 6.6f), weight.grad);
     }
 
     [Fact]
@@ -89,21 +89,18 @@ public sealed class GradientTests : TorchTest
     }
 
     [Fact]
-    public void TrainingRunsEagerlyAndIsReported()
+    public void EvalModelGetsABackwardPlanOnceItIsDifferentiated()
     {
         var model = Mlp();
-        using var fast = model.Compile(Lenient);
+        using var fast = model.Compile(Strict);
         using var mode = enable_grad();
-        fast.train();
-        for (int i = 0; i < 4; i++)
+        for (int i = 0; i < 6; i++)
         {
             fast.call(randn(3, 8)).sum().backward();
         }
 
-        Agree(full(4, 12f), model.get_parameter("last.bias").grad);
-        Assert.Contains("training mode", Assert.Single(fast.Report().FellBack).Cause);
-        fast.eval();
-        ReplaysLikeEager(fast, model.call, () => randn(3, 8));
+        Agree(full(4, 18f), model.get_parameter("last.bias").grad);
+        Assert.Contains("aten::threshold_backward", fast.Report().RanOnOpenVino.Keys);
     }
 
     [Fact]
@@ -152,14 +149,5 @@ public sealed class GradientTests : TorchTest
             },
             Lenient);
         Assert.All(Enumerable.Range(0, 4), _ => Assert.True(fast.call(randn(2)).requires_grad));
-    }
-
-    private sealed class StraightThrough : autograd.SingleTensorFunction<StraightThrough>
-    {
-        public override string Name => nameof(StraightThrough);
-
-        public override Tensor forward(autograd.AutogradContext ctx, params object[] vars) => ((Tensor)vars[0]).round();
-
-        public override List<Tensor> backward(autograd.AutogradContext ctx, Tensor grad_output) => [grad_output];
     }
 }

@@ -7,21 +7,16 @@
 namespace ovb::lower {
 namespace {
 
-// `rows` is [indices, features]. Gives the gradient of the table that they were taken from.
-Value table_gradient(const Call& call, Value rows, const Value& indices) {
-  const Size count = call.size("num_weights");
-  const Value index = checked_indices(indices, count);
+Lowered embedding_backward(const Call& call) {
+  const Size count = call.shape()[0];
+  const Value index = checked_indices(flatten(call.tensor("indices")), count);
+  Value rows = reshape(call.tensor("grad_output"), {index.size(0), call.shape()[1]});
   if (call.flag("scale_grad_by_freq")) {
     const Value uses = add_at(full(call.builder(), DType::f32, index.shape(), 1), 0, index, count);
     rows = rows / unsqueeze(take(uses, 0, index), 1);
   }
   if (call.integer("padding_idx") >= 0) rows = where(unsqueeze(equal(index, call.size("padding_idx")), 1), 0, rows);
   return add_at(rows, 0, index, count);
-}
-
-Lowered embedding_backward(const Call& call) {
-  const Value indices = flatten(call.tensor("indices"));
-  return table_gradient(call, reshape(call.tensor("grad_output"), {indices.size(0), call.shape()[1]}), indices);
 }
 
 Lowered masked_scatter_backward(const Call& call) {
