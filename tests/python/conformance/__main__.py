@@ -15,7 +15,7 @@ def parse_arguments():
         "--dtype",
         nargs="+",
         default=["float32"],
-        help="each may limit its samples, as in int64:3; `all` is the usual six",
+        help="each may limit its samples, as in int64:3; `all` is the usual six, and `gradients`",
     )
     parser.add_argument("--samples", type=int, help="the most samples for each entry (default: all)")
     parser.add_argument(
@@ -34,7 +34,7 @@ def main():
         closing(suite.Worker()) as worker,
         shelve.open(arguments.resume) if arguments.resume else nullcontext({}) as kept,
     ):
-        for choice in suite.DTYPES if arguments.dtype == ["all"] else arguments.dtype:
+        for choice in suite.ALL if arguments.dtype == ["all"] else arguments.dtype:
             dtype, _, limit = choice.partition(":")
             for name in worker.names(dtype, arguments.entries):
                 job = name, dtype, int(limit) if limit else arguments.samples, arguments.extremes

@@ -1,6 +1,7 @@
 """Runs one entry through `ovbridge.compile`, and compares every call with eager."""
 
 import faulthandler
+import itertools
 import re
 import warnings
 
@@ -9,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 import ovbridge
 from conformance import tables, values
-from conformance.outcome import Outcome, Status
+from conformance.outcome import GRADIENTS, Outcome, Status
 
 CALLS_TO_REPLAY = 4
 SECONDS_FOR_A_SAMPLE = 300
@@ -26,7 +27,7 @@ class Wrong(Exception):
 
 
 def names(dtype):
-    return tables.names(getattr(torch, dtype))
+    return tables.differentiable_names() if dtype == GRADIENTS else tables.names(getattr(torch, dtype))
 
 
 def check_entry(name, dtype, limit, extreme_limit):
@@ -34,12 +35,13 @@ def check_entry(name, dtype, limit, extreme_limit):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    samples, total = tables.samples(name, getattr(torch, dtype), limit)
+    gradients = dtype == GRADIENTS
+    samples, total = tables.samples(name, torch.float32 if gradients else getattr(torch, dtype), limit, gradients)
     outcome = Outcome(name, dtype, Status.SKIPPED, complete=len(samples) == total)
     declines, computes = [], False
     for position, sample in enumerate(samples):
         faulthandler.dump_traceback_later(SECONDS_FOR_A_SAMPLE, exit=True)
-        trial = Trial(name, sample)
+        trial = (GradientTrial if gradients else Trial)(name, sample)
         try:
             if isinstance(trial.traced, Exception):
                 continue
@@ -48,7 +50,7 @@ def check_entry(name, dtype, limit, extreme_limit):
             outcome.samples += 1
             outcome.ops |= trial.ops
             computes = computes or (bool(trial.ops) and trial.depends_on_values())
-            if trial.ops and position < extreme_limit:
+            if trial.ops and not gradients and position < extreme_limit:
                 trial.check_extreme_values()
         except Wrong as wrong:
             outcome.status, outcome.detail = Status.WRONG, f"sample {sample.number}: {sample.text}: {wrong}"
@@ -71,10 +73,12 @@ def check_export(name, dtype, limit):
 class Trial:
     """One sample and its compiled form."""
 
+    passes = 1  # How many replays a call counts as.
+
     def __init__(self, name, sample):
         self.name, self.sample, self.function = name, sample, sample.function
         self.ops = set()
-        self.traced = run(self.function, sample.tensors)
+        self.traced = self.run(self.function, sample.tensors)
         self.views = not isinstance(self.traced, Exception) and returns_a_view(*self.traced)
         if self.views:  # A view of an input is made without OpenVINO, unless something reads it.
             self.function = lambda *inputs: pytree.tree_map_only(torch.Tensor, torch.clone, sample.function(*inputs))
@@ -106,36 +110,64 @@ class Trial:
         tensors = self.sample.tensors
         for source in (values.fresh(self.name, tensors), [values.zeros(tensors)], self.extremes()):
             for other in source:
-                result = run(self.sample.function, other)
+                result = self.run(self.sample.function, other)
                 if not isinstance(result, Exception) and difference(result[0], self.traced[0]):
                     return True
         return False
 
     def replays(self, tensors, calls):
         """Calls until a plan serves these values, and says whether one did. Every call must match eager."""
-        expected = run(self.function, tensors)
+        expected = self.run(self.function, tensors)
         for _ in range(calls):
             before = self.compiled.report().replays
-            found = difference(run(self.compiled, tensors), expected, not tables.is_uninitialised(self.name))
+            found = difference(self.run(self.compiled, tensors), expected, not tables.is_uninitialised(self.name))
             report = self.compiled.report()
             rejected = [
                 fallback.cause for fallback in report.fell_back if REJECTED.search(fallback.cause + fallback.remedy)
             ]
             if found or (rejected and not tables.is_uninitialised(self.name)):
                 raise Wrong(found or rejected[0])
-            if report.replays > before:
+            if report.replays >= before + self.passes:
                 return True
         return False
 
+    def run(self, function, tensors):
+        """The result and the inputs as the call left them, or the exception."""
+        inputs = [values.copy(tensor) for tensor in tensors]
+        torch.default_generator.manual_seed(0)
+        try:
+            return self.call(function, inputs), inputs
+        except Exception as error:
+            return error
 
-def run(function, tensors):
-    """The result and the inputs as the call left them, or the exception."""
-    inputs = [values.copy(tensor) for tensor in tensors]
-    torch.default_generator.manual_seed(0)
-    try:
-        return function(*inputs), inputs
-    except Exception as error:
-        return error
+    def call(self, function, inputs):
+        return function(*inputs)
+
+
+class GradientTrial(Trial):
+    """A sample whose every call is followed by a backward pass."""
+
+    def __init__(self, name, sample):
+        super().__init__(name, sample)
+        if not isinstance(self.traced, Exception) and any(each is not None for each in self.traced[0]["gradients"]):
+            self.passes = 2
+
+    @torch.enable_grad()
+    def call(self, function, inputs):
+        sources = [tensor.requires_grad_() for tensor in itertools.compress(inputs, self.sample.differentiable)]
+        result = function(*inputs)
+        leaves = pytree.tree_leaves(self.sample.well_defined(result))
+        outputs = [leaf.to_dense() for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
+        generator = torch.Generator().manual_seed(1)
+        seeds = [torch.randn(output.shape, dtype=output.dtype, generator=generator) for output in outputs]
+        return {
+            "result": result,
+            "differentiable": pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.requires_grad, result),
+            "gradients": torch.autograd.grad(outputs, sources, seeds, allow_unused=True) if outputs else [],
+        }
+
+    def depends_on_values(self):
+        return self.passes == 2
 
 
 def returns_a_view(result, inputs):

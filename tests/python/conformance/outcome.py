@@ -3,6 +3,9 @@
 import enum
 from dataclasses import dataclass, field
 
+# It stands where a dtype would, for the forward and backward passes in float32.
+GRADIENTS = "gradients"
+
 
 class Status(enum.Enum):
     OPENVINO = "wholly on OpenVINO"

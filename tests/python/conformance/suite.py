@@ -8,9 +8,10 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from conformance.outcome import Outcome, Status
+from conformance.outcome import GRADIENTS, Outcome, Status
 
 DTYPES = ("float32", "float64", "int64", "int32", "uint8", "bool")
+ALL = (*DTYPES, f"{GRADIENTS}:8")
 
 
 def _in_worker(function, *args):

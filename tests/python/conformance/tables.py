@@ -28,12 +28,20 @@ class Sample(NamedTuple):
     function: Callable
     tensors: list[torch.Tensor]
     text: str
+    differentiable: list[bool]
+    well_defined: Callable
+    """The part of a result that has unique gradients, which singular vectors have only up to their signs."""
 
 
 def names(dtype):
     """The entries that eager supports in `dtype` on a CPU."""
     ops = [name for name, info in OPS.items() if dtype in info.supported_dtypes("cpu")]
     return ops + [name for name, info in MODULES.items() if dtype in info.dtypes]
+
+
+def differentiable_names():
+    ops = [(name, info) for name, info in OPS.items() if info.supports_autograd]
+    return [name for name, info in ops if torch.float32 in info.supported_backward_dtypes("cpu")]
 
 
 def is_binary(name):
@@ -45,18 +53,18 @@ def is_uninitialised(name):
     return "empty" in name or name.startswith("resize_")
 
 
-def samples(name, dtype, limit):
+def samples(name, dtype, limit, requires_grad):
     """A fixed choice of at most `limit` samples, and how many there are in all."""
     torch.manual_seed(0)
     random.seed(0)
     if name in OPS:
-        found, make = list(OPS[name].sample_inputs("cpu", dtype)), _op_call
+        found, make = list(OPS[name].sample_inputs("cpu", dtype, requires_grad)), _op_call
     else:
         info = MODULES[name]
         found = list(info.module_inputs_func(info, device="cpu", dtype=dtype, requires_grad=False, training=False))
         found, make = [item for item in found if item.forward_input is not None], _module_call
     chosen = random.Random(name).sample(range(len(found)), len(found))[:limit]
-    return [_sample(index, *make(name, found[index], dtype)) for index in chosen], len(found)
+    return [_sample(index, found[index], *make(name, found[index], dtype)) for index in chosen], len(found)
 
 
 def _op_call(name, item, dtype):
@@ -73,7 +81,7 @@ def _module_call(name, item, dtype):
     return module, item.forward_input.args, item.forward_input.kwargs
 
 
-def _sample(index, target, args, kwargs):
+def _sample(index, item, target, args, kwargs):
     leaves, structure = pytree.tree_flatten((args, kwargs), is_leaf=lambda leaf: isinstance(leaf, torch.Size))
     tensors = [leaf.detach() for leaf in leaves if isinstance(leaf, torch.Tensor)]
     others = {position: leaf for position, leaf in enumerate(leaves) if not isinstance(leaf, torch.Tensor)}
@@ -87,4 +95,6 @@ def _sample(index, target, args, kwargs):
         return target(*args, **kwargs)
 
     text = pytree.tree_map_only(torch.Tensor, lambda t: f"{str(t.dtype)[6:]}{list(t.shape)}", (args, kwargs))
-    return Sample(index, function, tensors, str(text).replace("'", ""))
+    flags = [leaf.requires_grad for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    well_defined = getattr(item, "output_process_fn_grad", lambda result: result)
+    return Sample(index, function, tensors, str(text).replace("'", ""), flags, well_defined)

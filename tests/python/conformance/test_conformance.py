@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from conformance import suite
-from conformance.outcome import Outcome, Status
+from conformance.outcome import GRADIENTS, Outcome, Status
 
 PARTS = 8
 
@@ -39,6 +39,13 @@ def test_what_exports_as_ir_exports_as_onnx(worker, dtype):
     outcomes = [worker.call("check_export", name, dtype, 2) for name in worker.names(dtype)]
     assert not [str(outcome) for outcome in outcomes if outcome.status is Status.WRONG]
     assert sum(outcome.samples > 0 for outcome in outcomes) > len(outcomes) / 2
+
+
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in range(1, PARTS))])
+def test_gradients(worker, part):
+    outcomes = [worker.check(name, GRADIENTS, 2, 0) for name in worker.names(GRADIENTS)[part::PARTS]]
+    assert_conform(outcomes)
+    assert sum(outcome.status is Status.OPENVINO for outcome in outcomes) > len(outcomes) * 2 / 3
 
 
 def test_every_expected_decline_names_an_entry(worker):
