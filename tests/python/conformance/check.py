@@ -20,6 +20,7 @@ REJECTED = re.compile("failed its check against eager|list the op that it names"
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-12}
 DEFAULT_TOLERANCE = 1e-4
 FLOOR = 0.05
+NOISE = 1e-3
 
 
 class Wrong(Exception):
@@ -53,6 +54,8 @@ def check_entry(name, dtype, limit, extreme_limit):
             if trial.ops and not gradients and position < extreme_limit:
                 trial.check_extreme_values()
         except Wrong as wrong:
+            if gradients and trial.is_rounding_noise():
+                continue
             outcome.status, outcome.detail = Status.WRONG, f"sample {sample.number}: {sample.text}: {wrong}"
             return outcome
         finally:
@@ -159,7 +162,7 @@ class GradientTrial(Trial):
         leaves = pytree.tree_leaves(self.sample.well_defined(result))
         outputs = [leaf.to_dense() for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
         generator = torch.Generator().manual_seed(1)
-        seeds = [torch.randn(output.shape, dtype=output.dtype, generator=generator) for output in outputs]
+        seeds = [torch.randn(output.shape, generator=generator).to(output.dtype) for output in outputs]
         return {
             "result": result,
             "differentiable": pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.requires_grad, result),
@@ -168,6 +171,19 @@ class GradientTrial(Trial):
 
     def depends_on_values(self):
         return self.passes == 2
+
+    def is_rounding_noise(self):
+        """Whether eager is no oracle here: a gradient is zero in theory, and all that float32 gives is its error."""
+        for tensors in (self.sample.tensors, *values.fresh(self.name, self.sample.tensors)):
+            results = [
+                self.run(self.function, [t.to(dtype) if t.is_floating_point() else t for t in tensors])
+                for dtype in (torch.float32, torch.float64)
+            ]
+            if not any(isinstance(result, Exception) for result in results):
+                pairs = zip(*(result[0]["gradients"] for result in results), strict=True)
+                if any(rough is not None and fine.norm() < NOISE * rough.norm() for rough, fine in pairs):
+                    return True
+        return False
 
 
 def returns_a_view(result, inputs):
