@@ -35,7 +35,7 @@ def unpacked(folder: Path, chosen: list[str], scratch: Path) -> Path:
 
 def measure_csharp(chosen: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
     job = {
-        "cases": [case for case in chosen if case != "minilm" and case not in training.CASES],
+        "cases": [case for case in chosen if case != "minilm"],
         "peer": peer and str(peer),
         "openvino": str(openvino_library()),
         "sentences": sentences.batches(minilm),

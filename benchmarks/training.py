@@ -18,7 +18,7 @@ from table import Row
 ROUNDS = 5
 WARM_UP_STEPS = 3
 BATCHES = 8
-MEAN_SPEED_UPS = {"python": 1.8, "csharp": 1.5}
+MEAN_SPEED_UPS = {"python": 1.8, "C#": 1.5}
 
 
 def mlp(*widths: int) -> nn.Module:

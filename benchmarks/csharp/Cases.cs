@@ -21,6 +21,7 @@ internal static class Cases
         "start-up" => [StartUp()],
         "sentences" => Varying(job.Sentences),
         "mlp" => [Steady(name, Models.Mlp(), () => randn(1, 64), null)],
+        _ when name.StartsWith("train-", StringComparison.Ordinal) => Training.Measure(name),
         _ => [Steady(name, Models.Cnn(name), Models.Image, job.Peer)],
     };
 
