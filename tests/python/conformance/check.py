@@ -135,13 +135,7 @@ class Trial:
         return False
 
     def run(self, function, tensors):
-        """The result and the inputs as the call left them, or the exception."""
-        inputs = [values.copy(tensor) for tensor in tensors]
-        torch.default_generator.manual_seed(0)
-        try:
-            return self.call(function, inputs), inputs
-        except Exception as error:
-            return error
+        return run(lambda *inputs: self.call(function, inputs), tensors)
 
     def call(self, function, inputs):
         return function(*inputs)
@@ -184,6 +178,16 @@ class GradientTrial(Trial):
                 if any(rough is not None and fine.norm() < NOISE * rough.norm() for rough, fine in pairs):
                     return True
         return False
+
+
+def run(function, tensors):
+    """The result and the inputs as the call left them, or the exception."""
+    inputs = [values.copy(tensor) for tensor in tensors]
+    torch.default_generator.manual_seed(0)
+    try:
+        return function(*inputs), inputs
+    except Exception as error:
+        return error
 
 
 def returns_a_view(result, inputs):

@@ -53,7 +53,7 @@ def is_uninitialised(name):
     return "empty" in name or name.startswith("resize_")
 
 
-def samples(name, dtype, limit, requires_grad):
+def samples(name, dtype, limit, requires_grad=False):
     """A fixed choice of at most `limit` samples, and how many there are in all."""
     torch.manual_seed(0)
     random.seed(0)
