@@ -70,6 +70,9 @@ public sealed record Options
     /// <summary>If true, the report has OpenVINO's time for each module and op.</summary>
     public bool? Profile { get; init; }
 
+    /// <summary>If false, the graph is not rewritten for this processor, which takes less memory and more time.</summary>
+    public bool? Rewrites { get; init; }
+
     /// <summary>A folder into which each compile writes the graph of every stage.</summary>
     public string? DumpDir { get; init; }
 

@@ -203,6 +203,7 @@ constexpr std::array kOptions = {
            [](const Json& value, Options& options) { options.threads = integer(value, 0, kMaxThreads); }},
     Option{"optimize_for", R"("latency" or "throughput")", read_goal},
     Option{"profile", "true or false", [](const Json& value, Options& options) { options.profile = flag(value); }},
+    Option{"rewrites", "true or false", [](const Json& value, Options& options) { options.rewrites = flag(value); }},
     Option{"dump_dir", "the path of a folder",
            [](const Json& value, Options& options) { options.dump_dir = folder(value); }},
     Option{"enabled", "true or false",

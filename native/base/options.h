@@ -48,6 +48,7 @@ struct Options {
   int64_t cache_limit_mb = 4096;
   std::string dump_dir;  // Empty for no dumps.
   bool profile = false;
+  bool rewrites = true;
   Switch enabled = Switch::fixed(true);
   std::map<std::string, std::string> config;
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/distance.h"
 #include "function/function.h"
 #include "plan/inference_failure.h"
 #include "trace/compare.h"
@@ -33,6 +34,14 @@ bool is_dynamic(const Trace& trace) { return Signature(trace).symbol_count() > 0
 // Why `known` is not the program that `fresh` shows, if it is not.
 std::optional<Divergence> compare_at(const Variant& known, const Trace& fresh) {
   return compare(*known.trace, Signature(*known.trace).symbols(input_tensors(fresh)), fresh);
+}
+
+// Whether the results are so close to eager's that those of later calls will keep the promise too.
+bool has_margin(std::span<const Tensor> results, const std::vector<trace::Result>& expected) {
+  constexpr double kMostError = 2.5e-5;
+  return std::ranges::equal(results, expected, [](const Tensor& actual, const trace::Result& result) {
+    return dtype(actual) != DType::f32 || relative_error(actual, result.eager) <= kMostError;
+  });
 }
 
 bool has_dense_inputs(const Trace& trace, const plan::Program& program) {
@@ -266,6 +275,10 @@ Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std
     if (const auto why = check.difference(results[i], expected[i]))
       failure = text("result ", i, " is not eager's: ", *why);
     if (failure && attempt.trace->gradients.contains(expected[i].value) && try_another_batch(attempt)) return {};
+  }
+  if (attempt.candidate->plan->program().accelerated && (failure || !has_margin(results, expected))) {
+    attempt.lessons.plain = true;
+    return build(attempt);
   }
   if (failure) {
     return reject(attempt, {.cause = "the compiled program failed its check against eager: " + *failure,

@@ -143,6 +143,8 @@ class Assembler {
     if (!network.outputs.empty()) {
       dump_.lowered(network);
       rewrite::simplify(network);
+      const std::optional<rewrite::Machine> machine = runtime::machine_for_rewrites(*options_);
+      if (machine && !regions_->lessons().plain) program_.accelerated |= rewrite::accelerate(network, *machine);
       dump_.rewritten(network);
       step.model = runtime::Model::compile(network, *options_);
       program_.has_regions = true;

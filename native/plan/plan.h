@@ -61,6 +61,7 @@ struct Program {
   Shape output_sizes;
   bool random = false;
   bool has_regions = false;
+  bool accelerated = false;  // By rewrite::accelerate.
   Summary summary;
 };
 

@@ -14,6 +14,7 @@ namespace ovb::plan {
 struct Lessons {
   std::map<size_t, Fallback> on_host;  // By node.
   std::set<ValueId> unlimited;         // Values that broke the limits that a region assumed.
+  bool plain = false;                  // The rewrites for this machine cost too much accuracy.
 };
 
 enum class Purpose : uint8_t {
@@ -44,6 +45,7 @@ class Regions {
   Regions& operator=(const Regions&) = delete;
 
   const std::vector<bool>& folded() const { return folded_; }  // By external.
+  const Lessons& lessons() const { return lessons_; }
   const Dataflow& flow() const { return flow_; }
   const Schedule& schedule() const { return *schedule_; }
   std::map<int, Region>& by_stage() { return regions_; }

@@ -11,7 +11,14 @@ void simplify(Network& network) {
   Pass::run(network, std::to_array<Rule>({fold_kernel, keep_batch_last}));
   Pass::run(network, std::to_array<Rule>({absorb_transpose, unflatten_linear, unflatten_batches, fold_scale, fold_shift,
                                           fuse_gelu, fuse_standardization}));
+  narrow_rows(network);
   Pass::run(network, std::array{separate_kernels()});
+}
+
+bool accelerate(Network& network, const Machine& machine) {
+  if (network.arithmetic != DType::f32 || !tile_convolutions(network, machine)) return false;
+  Pass::run(network, std::array{separate_kernels()});
+  return true;
 }
 
 }  // namespace ovb::rewrite

@@ -7,4 +7,14 @@ namespace ovb::rewrite {
 // Rewrites that suit every device and every reader of the file. Inputs and outputs keep their order and their types.
 void simplify(Network& network);
 
+// The processor that a network will run on.
+struct Machine {
+  int64_t lanes = 8;  // Floats in one vector.
+  int64_t threads = 1;
+};
+
+// Rewrites of a simplified network that lean on the CPU plugin, and on the limits of its inputs being checked.
+// They round differently. False if none of them pays.
+bool accelerate(Network& network, const Machine& machine);
+
 }  // namespace ovb::rewrite

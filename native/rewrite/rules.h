@@ -1,7 +1,8 @@
-// The rules of `simplify`. Each looks at a fixed number of layers.
+// The rewrites. Each takes time in proportion to the network.
 #pragma once
 
 #include "rewrite/pass.h"
+#include "rewrite/rewrite.h"
 
 namespace ovb::rewrite {
 
@@ -32,6 +33,14 @@ std::optional<Port> fuse_standardization(Pass& pass, const Layer& layer);
 // layout.cpp
 // Moves the transposes around batch-last convolutions towards each other, and cancels them.
 std::optional<Port> keep_batch_last(Pass& pass, const Layer& layer);
+
+// narrowing.cpp
+// Computes only the rows that are read in the end, such as a transformer's class token.
+void narrow_rows(Network& network);
+
+// winograd.cpp
+// Cuts convolutions into tiles where that is faster. False if it is nowhere.
+bool tile_convolutions(Network& network, const Machine& machine);
 
 // separation.cpp
 // Puts a reshape where the CPU plugin would crash while fusing, or overwrite a constant. It keeps state, so each pass

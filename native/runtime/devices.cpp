@@ -84,6 +84,15 @@ void require_device(const std::string& device) {
                    ". Choose a device that it found, or install this one's driver.\n  OpenVINO: ", reason));
 }
 
+std::optional<rewrite::Machine> machine_for_rewrites(const Options& options) {
+  int64_t lanes = 0;
+#if defined(__x86_64__) && defined(__GNUC__)
+  if (__builtin_cpu_supports("avx2")) lanes = __builtin_cpu_supports("avx512f") ? 16 : 8;
+#endif
+  if (!options.rewrites || options.device != "CPU" || lanes == 0) return std::nullopt;
+  return rewrite::Machine{lanes, options.threads > 0 ? options.threads : std::thread::hardware_concurrency()};
+}
+
 std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic) {
   std::map<std::string, std::string> cpu = {
       {"INFERENCE_PRECISION_HINT", "f32"},       // Where the CPU has bf16, that is the default.

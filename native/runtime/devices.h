@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/options.h"
+#include "rewrite/rewrite.h"
 
 namespace ovb::runtime {
 
@@ -22,6 +23,9 @@ std::string hardware_of(const std::string& device);
 
 // Throws Error(OVB_CODE_ENVIRONMENT) if OpenVINO or the device is missing.
 void require_device(const std::string& device);
+
+// Nothing unless the options allow rewrites, and the device is a processor whose costs are known.
+std::optional<rewrite::Machine> machine_for_rewrites(const Options& options);
 
 // `work` is as write::estimate_work gives it.
 std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic);
