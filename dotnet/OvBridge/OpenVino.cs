@@ -6,7 +6,7 @@ namespace OvBridge;
 public static class OpenVino
 {
     /// <summary>
-    /// Sends OvBridge's messages to the category <c>OvBridge</c>. With null, the default, warnings go to standard error.
+    /// Sends messages to the category <c>OvBridge</c>. With null, the default, warnings go to standard error.
     /// </summary>
     public static void UseLogging(ILoggerFactory? factory) => Log.Use(factory);
 

@@ -40,7 +40,7 @@ public sealed class Report
     /// <summary>The precision that OpenVINO computes in.</summary>
     public string Precision => _document.Precision;
 
-    /// <summary>What else is worth knowing, such as a name in <see cref="Options.DisabledOps"/> that no op has.</summary>
+    /// <summary>What else is worth knowing, such as an unknown name in <see cref="Options.DisabledOps"/>.</summary>
     public IReadOnlyList<string> Notes => _document.Notes;
 
     /// <summary>

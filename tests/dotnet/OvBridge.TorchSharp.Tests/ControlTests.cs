@@ -103,7 +103,10 @@ public sealed class ControlTests : TorchTest
         public bool IsEnabled(LogLevel logLevel) => true;
 
         public void Log<TState>(
-            LogLevel logLevel, EventId eventId, TState state, Exception exception, Func<TState, Exception, string> formatter)
-            => Lines.Add($"{logLevel} {formatter(state, exception)}");
+            LogLevel logLevel,
+            EventId eventId,
+            TState state,
+            Exception exception,
+            Func<TState, Exception, string> formatter) => Lines.Add($"{logLevel} {formatter(state, exception)}");
     }
 }
