@@ -48,6 +48,12 @@ public sealed record Options
     /// <summary>The default is <see cref="Placement.Fastest"/>, unless <see cref="Fallback"/> is false.</summary>
     public Placement? Placement { get; init; }
 
+    /// <summary>A region of fewer ops stays in the framework. The default, 0, goes by the time that it would save.</summary>
+    public long? MinRegionOps { get; init; }
+
+    /// <summary>Only this many regions, the largest, run on OpenVINO. The default, 0, is no limit.</summary>
+    public long? MaxRegions { get; init; }
+
     /// <summary>The sizes that vary. This asserts that the model's control flow does not depend on them.</summary>
     [JsonIgnore]
     public IReadOnlyList<DynamicSize>? Dynamic { get; init; }

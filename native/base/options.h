@@ -40,6 +40,8 @@ struct Options {
   double max_error = 0.05;  // The relative L2 error that a lower precision may cost on any output.
   bool fallback = true;
   Placement placement = Placement::fastest;  // Always `openvino` when fallback is off.
+  int64_t min_region_ops = 0;                // Under `fastest`. 0 goes by an estimate of the time saved.
+  int64_t max_regions = 0;                   // Under `fastest`. 0 is no limit.
   std::vector<DynamicSize> dynamic;
   std::vector<std::string> disabled_ops;  // With their namespace and without an overload: "aten::relu".
   int64_t threads = 0;                    // 0 lets ovbridge choose.

@@ -8,6 +8,7 @@
 #include "lower/ops/movement.h"
 #include "lower/table.h"
 #include "lower/ties.h"
+#include "plan/region_sizes.h"
 #include "trace/view_steps.h"
 
 namespace ovb::plan {
@@ -240,13 +241,9 @@ bool Regions::lower_all() {
 bool Regions::move_small_regions() {
   if (options_->placement == Placement::openvino || purpose_ == Purpose::file) return false;
   const size_t before = lessons_.on_host.size();
-  for (const auto& [stage, region] : regions_) {
-    const std::vector<size_t>& nodes = schedule_->nodes[static_cast<size_t>(stage)];
-    if (pays(trace_->graph, nodes)) continue;
-    for (const size_t node : nodes) {
-      lessons_.on_host[node] = trace_->graph.fallback(trace_->graph.nodes[node], "its region is too small to pay",
-                                                      "none is needed; placement=\"openvino\" moves it all the same");
-    }
+  for (const auto& [stage, reason] : unwanted_regions(trace_->graph, *schedule_, *options_)) {
+    for (const size_t node : schedule_->nodes[stage])
+      lessons_.on_host[node] = trace_->graph.fallback(trace_->graph.nodes[node], reason.cause, reason.remedy);
   }
   return lessons_.on_host.size() > before;
 }

@@ -17,6 +17,8 @@ TYPED = {
     "precision": " F32",
     "fallback": "Yes",
     "placement": "OpenVINO ",
+    "min_region_ops": "0",
+    "max_regions": " 0",
     "dynamic": "{}",
     "disabled_ops": "ReLU, aten.tanh.default",
     "cache_dir": " ",
