@@ -14,11 +14,12 @@ import cases
 import dynamo
 import sentences
 import table
+import tensorflow_cases
 import training
 from peer import openvino_library
 from table import Row
 
-CASES = ["start-up", *cases.CNNS, "minilm", "mlp", "sentences", *training.CASES]
+CASES = ["start-up", *cases.CNNS, "minilm", "mlp", "sentences", *training.CASES, *tensorflow_cases.CASES]
 LANGUAGES = ["python", "csharp"]
 CSHARP = Path(__file__).parent / "csharp/bin/Release/net10.0/Benchmarks.dll"
 
@@ -35,7 +36,7 @@ def unpacked(folder: Path, chosen: list[str], scratch: Path) -> Path:
 
 def measure_csharp(chosen: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
     job = {
-        "cases": [case for case in chosen if case != "minilm"],
+        "cases": [case for case in chosen if case not in ("minilm", *tensorflow_cases.CASES)],
         "peer": peer and str(peer),
         "openvino": str(openvino_library()),
         "sentences": sentences.batches(minilm),
@@ -58,7 +59,8 @@ def measure(words: list[str], peer: Path | None, minilm: Path | None) -> Iterato
     with tempfile.TemporaryDirectory() as scratch:
         peer = peer and unpacked(peer, chosen, Path(scratch))
         if "python" in languages:
-            for case in chosen:
+            yield from tensorflow_cases.measure(chosen)
+            for case in [case for case in chosen if case not in tensorflow_cases.CASES]:
                 yield from training.measure(case) if case in training.CASES else cases.measure(case, peer, minilm)
         if "csharp" in languages:
             yield from measure_csharp(chosen, peer, minilm)

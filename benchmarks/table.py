@@ -12,6 +12,7 @@ START_UP_CALLS = 15
 DYNAMIC_SPEED_UP = 2
 STEP_SPEED_UP = 0.95
 CNN_STEP_SPEED_UP = 1.3
+TENSORFLOW_SPEED_UPS = {"keras-resnet50": 1.6, "keras-mobilenet_v2": 3.5, "keras-fit-mlp": 1.5, "keras-fit-cnn": 1.0}
 TOLERANCE = 1e-4
 
 
@@ -38,6 +39,8 @@ class Row:
         """What the case must reach, and whether it did."""
         if self.case == "mlp":
             return "no slower than eager", self.ovbridge <= self.eager
+        if least := TENSORFLOW_SPEED_UPS.get(self.case):
+            return f"{least}x TensorFlow's best", self.eager / self.ovbridge >= least
         if self.case.startswith("train-"):
             least = CNN_STEP_SPEED_UP if self.case in ("train-cnn", "train-resnet18") else STEP_SPEED_UP
             return f"{least}x eager", self.eager / self.ovbridge >= least

@@ -84,8 +84,12 @@ def linters() -> list[Check]:
 
 
 def tests(folder: Path, *, slow: bool) -> list[Check]:
-    junit = folder / "pytest.xml"
-    checks = [Check("pytest", ["pytest", "-q", "-m", "slow" if slow else "not slow", f"--junitxml={junit}"], junit)]
+    checks = []
+    # TensorFlow's tests have a process of their own, in which they can tell that nothing imports torch.
+    for name, paths in (("pytest", []), ("pytest tensorflow", ["tests/tensorflow"])):
+        junit = folder / f"{name}.xml"
+        command = ["pytest", "-q", "-m", "slow" if slow else "not slow", f"--junitxml={junit}", *paths]
+        checks.append(Check(name, command, junit))
     if not slow:
         hybrid = folder / "pythonnet.xml"
         checks.append(Check("pythonnet", ["pytest", "-q", "tests/pythonnet", f"--junitxml={hybrid}"], hybrid))

@@ -1,0 +1,191 @@
+"""Takes a call apart into tensors and a hashable description of the rest, and has TensorFlow trace it."""
+
+import collections
+import enum
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy
+import tensorflow as tf
+from tensorflow.python.autograph.core.ag_ctx import ControlStatusCtx, Status
+from tensorflow.python.autograph.core.converter import ConversionOptions
+from tensorflow.python.autograph.impl.api import converted_call
+from tensorflow.python.framework.ops import EagerTensor
+
+from ovbridge._protocol import positional_parameters
+from ovbridge.tensorflow._eager import Eager, is_describable
+from ovbridge.tensorflow._program import Program
+
+MAX_DEPTH = 64
+MAX_ITEMS = 100_000
+
+type Spec = tuple[Any, ...]  # A class or a tag, followed by what tells its values apart.
+type Shapes = tuple[tuple[int | None, ...], ...]
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, tf.DType, numpy.dtype)
+_VARIABLES = (tf.Variable, keras.Variable)
+_AUTOGRAPH = ConversionOptions(recursive=True, optional_features=None)
+
+
+class Untraceable(Exception):
+    """A call that no graph can stand for. The message is the cause."""
+
+
+class _Held:
+    """An object that is known by its identity."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Held) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+class Call:
+    """The arguments of one call. NumPy arrays among them become tensors, with `convert`.
+
+    Raises:
+        Untraceable: One of them cannot be described.
+    """
+
+    def __init__(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], convert: Callable[[Any], Eager] = tf.convert_to_tensor
+    ) -> None:
+        self.tensors: list[Eager] = []
+        self._convert, self._budget = convert, MAX_ITEMS
+        self.spec: Spec = (tuple(kwargs), self._all([*args, *kwargs.values()], 0))
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple([tensor._shape_tuple() for tensor in self.tensors])
+
+    def _all(self, values: Sequence[Any], depth: int) -> tuple[Spec, ...]:
+        self._budget -= len(values)
+        if depth > MAX_DEPTH or self._budget < 0:
+            raise Untraceable(f"its arguments nest more than {MAX_DEPTH} deep, or hold more than {MAX_ITEMS} values")
+        return tuple([self._spec(value, depth + 1) for value in values])
+
+    def _spec(self, value: Any, depth: int) -> Spec:
+        cls = type(value)
+        if cls is EagerTensor:
+            return self._tensor(value)
+        if cls in (tuple, list) or (isinstance(value, tuple) and hasattr(cls, "_make")):
+            return "sequence", cls, self._all(value, depth)
+        if cls in (dict, collections.OrderedDict):
+            return "mapping", cls, self._all([*value.values()], depth), tuple(value)
+        if cls is numpy.ndarray or isinstance(value, (numpy.number, numpy.bool_)):
+            try:
+                return self._tensor(self._convert(value))
+            except (TypeError, ValueError):
+                raise Untraceable(f"it is given an array of {value.dtype}") from None
+        if isinstance(value, _PLAIN):
+            return "value", cls, value, repr(value)  # The text tells 0.0 from -0.0.
+        if isinstance(value, _VARIABLES):
+            return "held", _Held(value)
+        if isinstance(value, (tf.RaggedTensor, tf.SparseTensor, tf.experimental.ExtensionType)):
+            parts = tf.nest.flatten(value, expand_composites=True)
+            return "composite", tf.type_spec_from_value(value), self._all(parts, depth)
+        raise Untraceable(f"it is given a {cls.__name__}, whose contents cannot be compared")
+
+    def _tensor(self, tensor: Eager) -> Spec:
+        if "CPU" not in tensor.backing_device:
+            raise Untraceable(f"it is given a tensor on {tensor.backing_device}")
+        if getattr(tensor, "_keras_mask", None) is not None:
+            raise Untraceable("it is given a tensor with a Keras mask")
+        self.tensors.append(tensor)
+        dtype, shape = tensor.dtype, tensor._shape_tuple()
+        # The core does not see the sizes of an opaque tensor.
+        return "tensor", dtype, len(shape) if is_describable(dtype, shape) else shape
+
+    def input_descriptions(self, function: Callable[..., Any]) -> list[dict[str, Any]]:
+        """The name of each tensor, and the position of the argument that holds it."""
+        keywords, specs = self.spec
+        parameters, count = positional_parameters(function), len(specs) - len(keywords)
+        roots: list[tuple[str, int | None]] = [
+            *((parameters[i] if i < len(parameters) else f"input_{i}", i) for i in range(count)),
+            *((name, parameters.index(name) if name in parameters else None) for name in keywords),
+        ]
+        pairs = zip(roots, specs, strict=True)
+        return [{"name": name, "position": position} for (root, position), spec in pairs for name in _paths(spec, root)]
+
+    def trace(self, function: Callable[..., Any], shapes: Shapes, *, assigns: bool = True) -> Program:
+        """The program that `function` is for arguments like these, with tensors of those shapes."""
+        keywords, specs = self.spec
+        result: Any = None
+
+        def on_tensors(*tensors: Any) -> list[Any]:
+            nonlocal result
+            source = iter(tensors)
+            values = [_build(spec, source) for spec in specs]
+            count = len(values) - len(keywords)
+            args, kwargs = tuple(values[:count]), dict(zip(keywords, values[count:], strict=True))
+            with ControlStatusCtx(Status.ENABLED):  # AutoGraph turns `if` and `while` on tensors into ops.
+                result = _Result(converted_call(function, args, kwargs, options=_AUTOGRAPH))
+            return result.take_tensors()  # type: ignore[no-any-return]
+
+        signature = [tf.TensorSpec(shape, tensor.dtype) for shape, tensor in zip(shapes, self.tensors, strict=True)]
+        try:
+            concrete = tf.function(on_tensors, autograph=False).get_concrete_function(*signature)
+        except Untraceable:
+            raise
+        except Exception as error:
+            reason = next((line.strip() for line in reversed(str(error).splitlines()) if "Error: " in line), error)
+            raise Untraceable(f"tf.function cannot trace it: {str(reason).partition('\n')[0]}") from error
+        if any("CPU" not in tensor.device for tensor in concrete.captured_inputs):
+            raise Untraceable("it uses a variable or a tensor that is not on the CPU")
+        return Program(concrete, result.pack, assigns=assigns)
+
+
+def _build(spec: Spec, tensors: Iterator[Any]) -> Any:
+    match spec[0]:
+        case "tensor":
+            return next(tensors)
+        case "value":
+            return spec[2]
+        case "held":
+            return spec[1].value
+    items = [_build(each, tensors) for each in spec[2]]
+    if spec[0] == "composite":
+        return tf.nest.pack_sequence_as(spec[1], items, expand_composites=True)
+    return (
+        spec[1](zip(spec[3], items, strict=True)) if spec[0] == "mapping" else getattr(spec[1], "_make", spec[1])(items)
+    )
+
+
+def _paths(spec: Spec, path: str) -> Iterator[str]:
+    if spec[0] == "tensor":
+        yield path
+    elif spec[0] in ("sequence", "mapping", "composite"):
+        keys = spec[3] if spec[0] == "mapping" else getattr(spec[1], "_fields", range(len(spec[2])))
+        for key, item in zip(keys, spec[2], strict=True):
+            yield from _paths(item, f"{path}.{key}")
+
+
+class _Result:
+    """What a traced call returned, apart from the values of its tensors. Keras masks follow the other tensors."""
+
+    def __init__(self, result: Any) -> None:
+        self._structure = result
+        self._leaves = tf.nest.flatten(result, expand_composites=True)
+        self._positions = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, tf.Tensor)]
+        self._masked = [i for i in self._positions if getattr(self._leaves[i], "_keras_mask", None) is not None]
+        for leaf in self._leaves:
+            if not isinstance(leaf, (tf.Tensor, numpy.generic, *_PLAIN, *_VARIABLES)):
+                raise Untraceable(f"it returns a {type(leaf).__name__}")
+
+    def take_tensors(self) -> list[Any]:
+        return [self._leaves[i] for i in self._positions] + [self._leaves[i]._keras_mask for i in self._masked]
+
+    def pack(self, tensors: Sequence[Eager]) -> Any:
+        if len(tensors) == 1 and self._leaves[0] is self._structure:
+            return tensors[0]
+        leaves = self._leaves.copy()
+        for position, tensor in zip(self._positions, tensors, strict=False):
+            leaves[position] = tensor
+        for position, mask in zip(self._masked, tensors[len(self._positions) :], strict=True):
+            leaves[position]._keras_mask = mask
+        return tf.nest.pack_sequence_as(self._structure, leaves, expand_composites=True)

@@ -1,0 +1,219 @@
+"""Watches the Python values that eager code reads on each call, and that a graph of it has frozen."""
+
+import contextlib
+import functools
+import operator
+import pickle
+import random
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy
+import tensorflow as tf
+
+from ovbridge.tensorflow._calls import Untraceable
+
+MAX_OBJECTS = 100_000
+
+_LIBRARIES = tuple({*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1])})
+# What Keras keeps on a layer or a model for its own ends.
+_BOOKKEEPING_NAMES = """_build_shapes_dict _called _compile_config _compile_loss _compile_metrics
+_compiled_trainable_state _eval_epoch_iterator _inbound_nodes _jit_compile _loss_ids _loss_tracker _losses _metrics
+_outbound_nodes _ovbridge _run_eagerly _self_setattr_tracking _tracker built compiled history loss optimizer
+predict_function steps_per_execution stop_evaluating stop_predicting stop_training test_function train_function"""
+_BOOKKEEPING = frozenset(_BOOKKEEPING_NAMES.split())
+_MISSING = object()
+
+
+def _is_library(module: str | None) -> bool:
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    return file.startswith(_LIBRARIES) if file else module in sys.builtin_module_names
+
+
+def is_built_in(layer: object) -> bool:
+    return type(layer).__module__.startswith("keras.")
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _names(inner)
+
+
+def _cell_value(cell: types.CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
+
+
+def _is_same(a: object, b: object) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, (int, float, str, bytes)) and a == b)
+
+
+def _same_items(a: list[Any], b: list[Any]) -> bool:
+    return len(a) == len(b) and all(map(_is_same, a, b))
+
+
+class State:
+    """All that can be reached from a function or a model through its own code, as it is now.
+
+    Raises:
+        Untraceable: There is too much of it.
+    """
+
+    def __init__(self, root: object) -> None:
+        self.layers: list[Any] = []
+        self._seen: set[int] = set()
+        self._todo = [root]
+        self._mentioned: set[str] = set()
+        self._modules: list[types.ModuleType] = []
+        # Attributes are most of it, so they are compared in one go: the dicts, and a copy of each.
+        self._dicts: list[dict[Any, Any]] = []
+        self._copies: list[dict[Any, Any]] = []
+        self._layer_dicts: set[int] = set()
+        # For all else: how to read it, what was read, how to compare that, and how to put it back.
+        self._others: list[tuple[Callable[[], Any], Any, Callable[[Any, Any], bool], Callable[[Any], object]]] = []
+        self._walk()
+        for module in self._modules:  # Only now are all the names known by which code may reach into it.
+            self._watch_names(vars(module), self._mentioned & vars(module).keys())
+            self._walk()
+
+    def _walk(self) -> None:
+        while self._todo:
+            if id(value := self._todo.pop()) not in self._seen and not isinstance(value, (int, float, str)):
+                self._seen.add(id(value))
+                self._visit(value)
+            if len(self._seen) + len(self._todo) > MAX_OBJECTS:
+                raise Untraceable(f"its code can reach more than {MAX_OBJECTS} Python objects")
+
+    def _visit(self, value: Any) -> None:
+        if isinstance(value, keras.Layer):
+            self._visit_layer(value)
+        elif isinstance(value, types.FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, types.MethodType):
+            self._todo += value.__func__, value.__self__
+        elif isinstance(value, functools.partial):
+            self._todo += value.func, value.args, value.keywords
+        elif isinstance(value, (property, staticmethod, classmethod)):
+            self._todo.append(value.fget if isinstance(value, property) else value.__func__)
+        elif isinstance(value, tuple):
+            self._todo += value
+        elif isinstance(value, list):
+            self._watch(lambda: [*value], _same_items, lambda old: list.__setitem__(value, slice(None), old))
+            self._todo += value
+        elif isinstance(value, dict):
+            self._watch_dict(value)
+            self._todo += value.values()
+        elif isinstance(value, numpy.ndarray):
+            self._watch(value.tobytes, operator.eq)
+        elif isinstance(value, (random.Random, numpy.random.RandomState, numpy.random.Generator)):
+            self._watch(functools.partial(pickle.dumps, value), operator.eq)
+        elif isinstance(value, types.ModuleType):
+            self._modules += [] if _is_library(value.__name__) else [value]
+        elif isinstance(value, type):
+            self._visit_class(value)
+        elif isinstance(value, types.SimpleNamespace | tf.Module) or not _is_library(type(value).__module__):
+            self._todo += type(value), getattr(value, "__dict__", None)
+
+    def _visit_layer(self, layer: Any) -> None:
+        attributes = vars(layer)
+        self.layers.append(layer)
+        self._layer_dicts.add(id(attributes))
+        self._watch_dict(attributes)
+        self._todo += layer._layers
+        if is_built_in(layer):
+            self._todo += [value for value in attributes.values() if isinstance(value, types.FunctionType)]
+        else:
+            self._todo += [value for name, value in attributes.items() if name not in _keras_attributes()]
+            self._todo.append(type(layer))
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        self._todo.append(getattr(function, "__wrapped__", None))
+        if _is_library(function.__globals__.get("__name__")):
+            return
+        names = set(_names(function.__code__))
+        self._mentioned |= names
+        self._watch_names(function.__globals__, names & function.__globals__.keys())
+        for cell in function.__closure__ or ():
+            self._watch(
+                functools.partial(_cell_value, cell), _is_same, functools.partial(setattr, cell, "cell_contents")
+            )
+            self._todo.append(_cell_value(cell))
+        self._todo += function.__defaults__, function.__kwdefaults__
+
+    def _visit_class(self, cls: type) -> None:
+        if not _is_library(cls.__module__):
+            names = [name for name in vars(cls) if name == "__call__" or not name.startswith("__")]
+            self._watch(lambda: [*map(vars(cls).get, names)], _same_items)
+            self._todo += *cls.__bases__, *map(vars(cls).get, names)
+
+    def _watch(
+        self, read: Callable[[], Any], same: Callable[[Any, Any], bool], put: Callable[[Any], object] = lambda old: None
+    ) -> None:
+        self._others.append((read, read(), same, put))
+
+    def _watch_names(self, namespace: dict[str, Any], names: set[str]) -> None:
+        self._watch(
+            lambda: [*map(namespace.get, names)],
+            _same_items,
+            lambda old: namespace.update(zip(names, old, strict=True)),
+        )
+        self._todo += map(namespace.get, names)
+
+    def _watch_dict(self, items: dict[Any, Any]) -> None:
+        # A variable or a tensor compares by value, so another one could pass for it.
+        if names := {
+            key
+            for key, value in items.items()
+            if tf.is_tensor(value) and tf.TensorShape(value.shape).num_elements() == 1
+        }:
+            self._watch_names(items, names)
+        self._dicts.append(items)
+        self._copies.append(dict(items))
+
+    def _changed_keys(self, items: dict[Any, Any], copy: dict[Any, Any]) -> list[Any]:
+        keys = (items.keys() | copy.keys()) - (_BOOKKEEPING if id(items) in self._layer_dicts else frozenset())
+        return [key for key in keys if not _is_same(items.get(key, _MISSING), copy.get(key, _MISSING))]
+
+    def holds(self) -> bool:
+        return self._dicts_hold() and all(same(read(), old) for read, old, same, _ in self._others)
+
+    def _dicts_hold(self) -> bool:
+        # Equal values are nearly always the same objects, which a dict does not go on to compare.
+        with contextlib.suppress(Exception):
+            if self._dicts == self._copies:
+                return True
+        if any(map(self._changed_keys, self._dicts, self._copies)):
+            return False
+        self._copies = list(map(dict, self._dicts))
+        return True
+
+    def restore(self) -> None:
+        """Undo what tracing has done, which may have left symbolic tensors behind."""
+        for items, copy in zip(self._dicts, self._copies, strict=True):
+            for key in self._changed_keys(items, copy):
+                if key in copy:
+                    items[key] = copy[key]
+                else:
+                    del items[key]
+        for read, old, same, put in self._others:
+            if not same(read(), old):
+                put(old)
+
+
+@functools.cache
+def _keras_attributes() -> frozenset[str]:
+    return _BOOKKEEPING | vars(keras.Layer(name="probe")).keys() | {"_nodes", "_nodes_by_depth", "_operations_by_depth"}
+
+
+def global_generators() -> bytes:
+    """Where Python's and NumPy's own random streams stand."""
+    return pickle.dumps((random.getstate(), numpy.random.get_state()))
