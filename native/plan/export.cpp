@@ -58,7 +58,10 @@ runtime::LoadedModel write_model(const Region& region, Format format, const Opti
   } else {
     try {
       write::onnx::save(region.network, ir.notes, draft);
-      if (runtime::reads_onnx()) return {draft.path(), options};
+      if (runtime::reads_onnx()) {
+        runtime::LoadedModel read(draft.path(), options);
+        if (read.inputs().size() == region.network.inputs.size()) return read;  // Its front end drops unused ones.
+      }
     } catch (const Declined& reason) {
       refuse_export({{.cause = reason.what(), .remedy = reason.remedy()}});
     } catch (const Error& error) {

@@ -7,36 +7,11 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
-import pytest
 import torch
 from support import assert_agrees
 from torch.utils import _pytree
 
 import ovbridge
-
-
-def has_front_end():
-    """conda-forge's cannot be installed beside PyTorch. OVBRIDGE_OPENVINO can name a folder that has it."""
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            ovbridge.load(foreign_file(Path(folder)))
-        except ovbridge.SetupError:
-            return False
-    return True
-
-
-def foreign_file(folder, **saving):
-    """y = x @ weight, with the weight 0, 1, 2... in 2 rows, as ONNX's own library writes it."""
-    model = onnx.parser.parse_model(
-        """<ir_version: 8, opset_import: ["": 18], metadata_props: ["author": "größe"]>
-        g (float[n, 2] x) => (float[n, 300] y) { y = MatMul(x, weight) }"""
-    )
-    model.graph.initializer.append(onnx.numpy_helper.from_array(torch.arange(600.0).view(2, -1).numpy(), "weight"))
-    onnx.save(model, folder / "foreign.onnx", **saving)
-    return folder / "foreign.onnx"
-
-
-needs_front_end = pytest.mark.skipif(not has_front_end(), reason="OpenVINO's ONNX front end is not installed")
 
 
 def checked_session(path):

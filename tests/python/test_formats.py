@@ -4,17 +4,14 @@ import os
 
 import pytest
 import torch
-from onnx_files import needs_front_end
 from processes import run_python
 from support import assert_agrees, assert_differ, randomise
 from torch import nn
 
 import ovbridge
 
-LOADABLE = [".xml", ".blob", pytest.param(".onnx", marks=needs_front_end)]
 
-
-@pytest.fixture(params=LOADABLE)
+@pytest.fixture(params=[".xml", ".blob"])
 def path(request, tmp_path):
     folder = tmp_path / "größe 尺寸"
     folder.mkdir()

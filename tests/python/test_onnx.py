@@ -1,12 +1,15 @@
 """ONNX files: what they hold, the layers whose meaning differs from OpenVINO's, and loading them."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from onnx_files import assert_onnx_agrees, checked_session, foreign_file, has_front_end, needs_front_end
+from onnx_files import assert_onnx_agrees, checked_session
+from processes import run_python
 from support import assert_agrees, assert_differ, randomise
 from torch import nn
 
@@ -62,6 +65,7 @@ def strided_write(x):
 IMAGE_LAYERS = {
     "grouped": lambda: nn.Conv2d(4, 6, 3, 2, 1, groups=2),
     "transposed": lambda: nn.ConvTranspose2d(4, 6, 3, 2, 1, output_padding=1, groups=2),
+    "overhanging": lambda: nn.ConvTranspose2d(4, 2, 3, (3, 2), (1, 2), output_padding=(2, 3), dilation=4),
     "max_pool": lambda: with_indices(F.max_pool2d, 2, 2, 1, ceil_mode=True),
     "average_pool": lambda: nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
     "adaptive_max_pool": lambda: with_indices(F.adaptive_max_pool2d, (3, 5)),
@@ -71,6 +75,7 @@ IMAGE_LAYERS = {
     "norms": lambda: nn.Sequential(nn.GroupNorm(2, 4), nn.PReLU(4), nn.Mish(), nn.GELU("tanh"), nn.Hardswish()),
     "roi_align": lambda: rois,
     "causal": lambda: lambda x: F.scaled_dot_product_attention(x, x.sin(), x, is_causal=True),
+    "fourier": lambda: lambda x: torch.fft.irfft(torch.fft.rfft(x[..., :8]) * 2),
     "split": lambda: lambda x: [part + 1 for part in x.split([1, x.shape[2] - 3, 2], 2)],
     "strided_write": lambda: strided_write,
 }
@@ -139,8 +144,6 @@ def test_weights_past_2_gb_go_beside_the_file(path):
     data = path.with_name(path.name + ".data")
     assert path.stat().st_size < 10_000 and data.stat().st_size > 2**31
     assert_agrees(checked_session(path)(rows), [model(rows)])
-    if has_front_end():
-        assert_agrees(ovbridge.load(path)(rows), model(rows))
     with data.open("r+b") as file:
         file.write(b"other")
     with pytest.raises(ovbridge.FileError, match="weights that were exported with it"):
@@ -148,19 +151,54 @@ def test_weights_past_2_gb_go_beside_the_file(path):
     data.unlink()
 
 
-@needs_front_end
+def foreign_file(folder, **saving):
+    """y = x @ weight, with the weight 0, 1, 2... in 2 rows, as ONNX's own library writes it."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 18], metadata_props: ["author": "größe"]>
+        g (float[n, 2] x) => (float[n, 300] y) { y = MatMul(x, weight) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(torch.arange(600.0).view(2, -1).numpy(), "weight"))
+    onnx.save(model, folder / "foreign.onnx", **saving)
+    return folder / "foreign.onnx"
+
+
+@pytest.fixture
+def front_end():
+    """conda-forge's ONNX front end needs an environment of its own, and a process without PyTorch's protobuf."""
+    return os.environ.get("OVBRIDGE_TEST_ONNX_FRONT_END") or pytest.skip("OVBRIDGE_TEST_ONNX_FRONT_END is not set")
+
+
 @pytest.mark.parametrize("external", [False, True])
-def test_loads_the_files_of_other_tools(tmp_path, external):
+def test_loads_the_files_of_other_tools(tmp_path, front_end, external):
+    script = """
+        import pathlib, sys, numpy, ovbridge
+        model = ovbridge.load(sys.argv[1])
+        for file in pathlib.Path(sys.argv[1]).parent.iterdir():
+            file.write_bytes(b"")
+        print(model.metadata, model(numpy.float32([[0, 1]] * 3))[2, :2], "torch" in sys.modules)
+    """
     folder = tmp_path / "größe 尺寸"
     folder.mkdir()
-    model = ovbridge.load(foreign_file(folder, save_as_external_data=external))
-    for file in folder.iterdir():
-        file.write_bytes(b"")
-    assert model.metadata == {"author": "größe"}
-    assert model(np.float32([[0, 1]] * 3)).tolist() == [list(range(300, 600))] * 3
+    printed = run_python(script, foreign_file(folder, save_as_external_data=external), OVBRIDGE_OPENVINO=front_end)
+    assert printed == "{'author': 'größe'} [300. 301.] False"
 
 
-@pytest.mark.skipif(has_front_end(), reason="OpenVINO's ONNX front end is installed")
+def test_loads_its_own_files_with_their_checks(path, front_end):
+    script = """
+        import sys, numpy, ovbridge
+        model = ovbridge.load(sys.argv[1])
+        print(model.metadata, model(numpy.array([4])))
+        try:
+            model(numpy.array([5]))
+        except ovbridge.InvalidArgumentError as error:
+            print(error)
+    """
+    table = torch.arange(10.0)
+    ovbridge.export(lambda i: table[2 * i + 1], (torch.tensor([1]),), path, metadata={"labels": "cat"})
+    answer, refusal = run_python(script, path, OVBRIDGE_OPENVINO=front_end).splitlines()
+    assert answer == "{'labels': 'cat'} [9.]" and "an index is out of range" in refusal
+
+
 def test_a_missing_front_end_is_named(tmp_path):
     with pytest.raises(ovbridge.SetupError, match=r"Cannot load .*foreign\.onnx.*ONNX front end.*Install"):
         ovbridge.load(foreign_file(tmp_path))

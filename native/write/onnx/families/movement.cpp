@@ -11,6 +11,10 @@ Results constant(const Source& from) {
   const PortType& type = from.layer.outputs.front();
   Ints dims;
   for (const Size& size : type.shape) dims.push_back(size.value());
+  // OpenVINO's front end takes an empty constant for a scalar, unless an op needs it to be a list of sizes.
+  const bool is_list = type.dtype == DType::i64 && dims.size() == 1;
+  if (from.layer.data.size() == 0 && !is_list)
+    return from.graph.op("ConstantOfShape", {from.graph.ints(dims)}, {}, DType::f32);
   return from.graph.constant(type.dtype, dims, from.layer.data);
 }
 

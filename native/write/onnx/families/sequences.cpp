@@ -27,7 +27,8 @@ Results attention(const Source& from) {
   if (from.flag("causal") != 0) {
     const Value positions = graph.iota(graph.size(scores, -1));
     const Value seen = graph.op("LessOrEqual", {positions, graph.unsqueeze(positions, {1})}, {}, DType::boolean);
-    scores = graph.op("Add", {scores, graph.op("Where", {seen, graph.real(0), graph.real(-kInfinity)}, {}, DType::f32)});
+    scores =
+        graph.op("Add", {scores, graph.op("Where", {seen, graph.real(0), graph.real(-kInfinity)}, {}, DType::f32)});
   } else if (from.scalar(3) != 0) {
     scores = graph.op("Add", {scores, from.inputs[3]});
   }
@@ -62,13 +63,17 @@ Translation recurrent(const Cell& cell) {
     Graph& graph = from.graph;
     const size_t states = from.layer.outputs.size() - 1;
     const auto turned = [&](Value x) { return graph.transpose(x, {1, 0, 2}); };
-    Values inputs = {turned(from.inputs[0]), reordered(from, states + 2, cell.weights),
-                     reordered(from, states + 3, cell.weights), reordered(from, states + 4, cell.biases), {}};
+    Values inputs = {turned(from.inputs[0]),
+                     reordered(from, states + 2, cell.weights),
+                     reordered(from, states + 3, cell.weights),
+                     reordered(from, states + 4, cell.biases),
+                     {}};
     for (size_t i = 1; i <= states; ++i) inputs.push_back(turned(from.inputs[i]));
     Attributes attributes = {{"hidden_size", from.integer("hidden_size")}, {"direction", from.word("direction")}};
     if (from.flag("linear_before_reset") != 0) attributes.emplace_back("linear_before_reset", 1);
     if (from.layer.type == "RNNSequence")
-      attributes.emplace_back("activations", std::vector<std::string>{from.word("activations") == "relu" ? "Relu" : "Tanh"});
+      attributes.emplace_back("activations",
+                              std::vector<std::string>{from.word("activations") == "relu" ? "Relu" : "Tanh"});
     Values results = graph.op_many(cell.type, inputs, attributes, std::vector(states + 1, DType::f32));
     results[0] = graph.transpose(results[0], {2, 1, 0, 3});
     for (size_t i = 1; i <= states; ++i) results[i] = turned(results[i]);
@@ -76,22 +81,32 @@ Translation recurrent(const Cell& cell) {
   };
 }
 
-// ONNX's needs a batch dimension, and one for the parts of a number even if it is real.
-Results fourier(const Source& from) {
+// ONNX's needs a batch dimension.
+Value fourier(const Source& from, Value pairs) {
   Graph& graph = from.graph;
-  const bool real = from.layer.type == "RDFT";
-  const Value signal = graph.unsqueeze(from.inputs[0], real ? Ints{0, -1} : Ints{0});
-  const Value result = graph.op("DFT", {signal}, {{"axis", from.constant(1).at(0) + 1}, {"onesided", real ? 1 : 0}, {"inverse", from.layer.type == "IDFT" ? 1 : 0}});
-  return graph.op("Squeeze", {result, graph.ints({0})});
+  const Attributes attributes = {{"axis", from.constant(1).at(0) + 1}, {"inverse", from.layer.type == "IDFT" ? 1 : 0}};
+  return graph.op("Squeeze", {graph.op("DFT", {graph.unsqueeze(pairs, {0})}, attributes), graph.ints({0})});
+}
+
+Results complex_fourier(const Source& from) { return fourier(from, from.inputs[0]); }
+
+// As a complex one, because OpenVINO's front end gives ONNX's one-sided form a dimension too many.
+Results real_fourier(const Source& from) {
+  Graph& graph = from.graph;
+  Ints margins(2 * (from.shape(0).size() + 1), 0);
+  margins.back() = 1;
+  const Value whole = fourier(from, graph.op("Pad", {graph.unsqueeze(from.inputs[0], {-1}), graph.ints(margins)}));
+  const int64_t half = from.layer.outputs.front().shape.at(static_cast<size_t>(from.constant(1).at(0))).value();
+  return graph.op("Slice", {whole, graph.ints({0}), graph.ints({half}), from.inputs[1]});
 }
 
 const Family kSequences{
-    {"DFT", fourier},
+    {"DFT", complex_fourier},
     {"GRUSequence", recurrent({"GRU", {0, 1, 2}, {0, 1, 2, kZeros, kZeros, 3}})},
-    {"IDFT", fourier},
+    {"IDFT", complex_fourier},
     {"LSTMSequence", recurrent({"LSTM", {1, 3, 0, 2}, {1, 3, 0, 2, kZeros, kZeros, kZeros, kZeros}})},
     {"MatMul", matmul},
-    {"RDFT", fourier},
+    {"RDFT", real_fourier},
     {"RNNSequence", recurrent({"RNN", {0}, {0, kZeros}})},
     {"ScaledDotProductAttention", attention},
 };

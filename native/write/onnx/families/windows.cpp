@@ -13,22 +13,36 @@ Ints joined(Ints first, const Ints& second) {
 
 Ints pads_of(const Source& from) { return joined(from.integers("pads_begin"), from.integers("pads_end")); }
 
-Translation convolution(const char* type) {
-  return [type](const Source& from) {
-    Attributes attributes = {{"strides", from.integers("strides")}, {"dilations", from.integers("dilations")}, {"pads", pads_of(from)}};
-    if (const Ints extra = from.integers("output_padding"); !extra.empty()) attributes.emplace_back("output_padding", extra);
-    Value weight = from.inputs[1];
-    Ints dims;
-    for (const Size& size : from.shape(1)) dims.push_back(size.value());
-    if (dims.size() > from.shape(0).size()) {  // OpenVINO gives the groups a dimension of their own.
-      attributes.emplace_back("group", dims[0]);
-      dims[1] *= dims[0];
-      dims.erase(dims.begin());
-      weight = from.graph.reshape(weight, dims);
-    }
-    attributes.emplace_back("kernel_shape", Ints(dims.begin() + 2, dims.end()));
-    return from.graph.op(type, {from.inputs[0], weight}, attributes);
-  };
+Value convolve(const Source& from, const char* type, const Ints& pads) {
+  Attributes attributes = {
+      {"strides", from.integers("strides")}, {"dilations", from.integers("dilations")}, {"pads", pads}};
+  Value weight = from.inputs[1];
+  Ints dims;
+  for (const Size& size : from.shape(1)) dims.push_back(size.value());
+  if (dims.size() > from.shape(0).size()) {  // OpenVINO gives the groups a dimension of their own.
+    attributes.emplace_back("group", dims[0]);
+    dims[1] *= dims[0];
+    dims.erase(dims.begin());
+    weight = from.graph.reshape(weight, dims);
+  }
+  attributes.emplace_back("kernel_shape", Ints(dims.begin() + 2, dims.end()));
+  return from.graph.op(type, {from.inputs[0], weight}, attributes);
+}
+
+Results convolution(const Source& from) { return convolve(from, "Conv", pads_of(from)); }
+
+// ONNX Runtime misplaces an output_padding of a stride or more. It is the same as cutting less off, and then zeros.
+Results transposed_convolution(const Source& from) {
+  Ints cut = from.integers("pads_end");
+  Ints zeros = from.integers("output_padding");
+  for (size_t i = 0; i < zeros.size(); ++i) {
+    const int64_t kept = std::min(cut[i], zeros[i]);
+    cut[i] -= kept;
+    zeros[i] -= kept;
+  }
+  const Value y = convolve(from, "ConvTranspose", joined(from.integers("pads_begin"), cut));
+  if (std::ranges::count(zeros, 0) == std::ssize(zeros)) return y;
+  return from.graph.op("Pad", {y, from.graph.ints(joined(Ints(from.shape(0).size() + 2, 0), zeros))});
 }
 
 Attributes window_of(const Source& from, const Ints& pads) {
@@ -48,7 +62,8 @@ std::optional<Ints> pads_for_ceiling(const Source& from) {
   const Ints kernel = from.integers("kernel");
   Ints pads = from.integers("pads_begin");
   for (size_t i = 0; i < kernel.size(); ++i) {
-    const Size end = (result[i + 2] - 1) * from.integers("strides")[i] + (kernel[i] - 1) * from.integers("dilations")[i] + 1;
+    const Size end =
+        (result[i + 2] - 1) * from.integers("strides")[i] + (kernel[i] - 1) * from.integers("dilations")[i] + 1;
     const Size overhang = end - pads[i] - from.shape(0)[i + 2];
     if (!overhang.is_static() || overhang.value() >= kernel[i]) return std::nullopt;
     pads.push_back(std::max<int64_t>(overhang.value(), 0));
@@ -66,7 +81,8 @@ Results max_pool(const Source& from) {
   attributes.insert(attributes.end(), {{"dilations", from.integers("dilations")}, {"ceil_mode", pads ? 0 : 1}});
   // Indices slow the op down, so they have a node of their own. ONNX counts them across planes.
   const Value indices = graph.op_many("MaxPool", from.inputs, attributes, {DType::f32, DType::i64})[1];
-  return Values{graph.op("MaxPool", from.inputs, attributes), graph.op("Mod", {indices, plane_size(graph, from.inputs[0])})};
+  return Values{graph.op("MaxPool", from.inputs, attributes),
+                graph.op("Mod", {indices, plane_size(graph, from.inputs[0])})};
 }
 
 // The bins of an adaptive pooling along one axis, each filled up to one width by repeating its last position.
@@ -117,7 +133,8 @@ Results adaptive_max_pool(const Source& from) {
     for (Value* each : {&x, &indices}) *each = graph.op("Gather", {*each, bins.positions}, {{"axis", axis}});
     const Value best = graph.op("ArgMax", {x}, {{"axis", axis + 1}}, DType::i64);
     for (Value* each : {&x, &indices})
-      *each = graph.op("Squeeze", {graph.op("GatherElements", {*each, best}, {{"axis", axis + 1}}), graph.ints({axis + 1})});
+      *each = graph.op("Squeeze",
+                       {graph.op("GatherElements", {*each, best}, {{"axis", axis + 1}}), graph.ints({axis + 1})});
   }
   return Values{x, indices};
 }
@@ -125,7 +142,8 @@ Results adaptive_max_pool(const Source& from) {
 Results interpolate(const Source& from) {
   Graph& graph = from.graph;
   const Value x = from.inputs[0];
-  const Value sizes = graph.op("Concat", {graph.op("Shape", {x}, {{"end", 2}}, DType::i64), from.inputs[1]}, {{"axis", 0}});
+  const Value sizes =
+      graph.op("Concat", {graph.op("Shape", {x}, {{"end", 2}}, DType::i64), from.inputs[1]}, {{"axis", 0}});
   return graph.op("Resize", {x, {}, {}, sizes},
                   {{"mode", from.word("mode") == "linear_onnx" ? "linear" : from.word("mode")},
                    {"coordinate_transformation_mode", from.word("coordinate_transformation_mode")},
@@ -135,7 +153,9 @@ Results interpolate(const Source& from) {
 
 Results grid_sample(const Source& from) {
   return from.graph.op("GridSample", from.inputs,
-                       {{"mode", from.word("mode")}, {"padding_mode", from.word("padding_mode")}, {"align_corners", from.flag("align_corners")}});
+                       {{"mode", from.word("mode")},
+                        {"padding_mode", from.word("padding_mode")},
+                        {"align_corners", from.flag("align_corners")}});
 }
 
 Results roi_align(const Source& from) {
@@ -153,11 +173,11 @@ const Family kWindows{
     {"AdaptiveAvgPool", adaptive_average_pool},
     {"AdaptiveMaxPool", adaptive_max_pool},
     {"AvgPool", average_pool},
-    {"Convolution", convolution("Conv")},
-    {"ConvolutionBackpropData", convolution("ConvTranspose")},
+    {"Convolution", convolution},
+    {"ConvolutionBackpropData", transposed_convolution},
     {"GridSample", grid_sample},
-    {"GroupConvolution", convolution("Conv")},
-    {"GroupConvolutionBackpropData", convolution("ConvTranspose")},
+    {"GroupConvolution", convolution},
+    {"GroupConvolutionBackpropData", transposed_convolution},
     {"Interpolate", interpolate},
     {"MaxPool", max_pool},
     {"ROIAlign", roi_align},
