@@ -90,7 +90,8 @@ def main() -> int:
         f"{name}={value}" for name, value in os.environ.items() if name.startswith(("OMP_", "GOMP_", "OVBRIDGE_"))
     ]
     print(f"Medians on {os.cpu_count()} cores, at f32.", *tuning, end="\n\n")
-    print(table.HEADER)
+    if select(CASES, arguments.words):
+        print(table.HEADER)
     rows = []
     for row in measure(arguments.words, peer, minilm):
         print(row, flush=True)

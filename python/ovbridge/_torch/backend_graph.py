@@ -83,7 +83,8 @@ class BoundGraph:
         sizes: dict[object, tuple[Node, int]] = {}  # For each symbol, a tensor that has it as a size.
         for each in placeholders:
             if each.is_tensor:
-                sizes |= {size.node.expr: (each.node, dim) for dim, size in _symbolic_sizes(each.example)}
+                shape = enumerate(each.example.shape)
+                sizes |= {size.node.expr: (each.node, dim) for dim, size in shape if isinstance(size, torch.SymInt)}
         numbers = []
         for position, each in enumerate(placeholders):
             if position in weights:
@@ -123,7 +124,3 @@ class BoundGraph:
 
 def _attribute(weight: Placeholder) -> str:
     return f"weight_{weight.node.name}"
-
-
-def _symbolic_sizes(tensor: Tensor) -> list[tuple[int, torch.SymInt]]:
-    return [(dim, size) for dim, size in enumerate(tensor.shape) if isinstance(size, torch.SymInt)]

@@ -112,7 +112,7 @@ def place_of(frame: FrameType) -> tuple[str, str] | None:
 
 def ranges_of(fake: Tensor) -> dict[int, tuple[int, int]]:
     """The smallest and the largest value of each symbolic size, as the `dynamic` option takes them."""
-    ranges = {}
+    ranges: dict[int, tuple[int, int]] = {}
     for dim, size in enumerate(fake.shape):
         if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
             bounds = size.node.shape_env.bound_sympy(size.node.expr)

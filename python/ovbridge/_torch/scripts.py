@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.jit import ScriptModule
+from torch.jit._fuser import optimized_execution
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
@@ -38,7 +39,7 @@ class Script:
 
     def __init__(self, module: ScriptModule, place: Place) -> None:
         self._module, self._place = module, place
-        names = list(_attributes(module._c, place.path))
+        names: list[Any] = list(_attributes(module._c, place.path))
         self._owners, self._names, self._paths = ([each[part] for each in names] for part in range(3))
         self.values = self.read()
         self._copied = [i for i, (old, new) in enumerate(zip(self.values, self.read(), strict=True)) if old is not new]
@@ -53,7 +54,7 @@ class Script:
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """What the module's own does."""
-        method = self._module.forward
+        method: Any = self._module.forward
         omitted = method.schema.arguments[1 + len(args) :]
         required = {each.name for each in omitted if not each.has_default_value()}
         if self.unseen_op or not required <= kwargs.keys() <= {each.name for each in omitted}:
@@ -61,7 +62,7 @@ class Script:
         rest = [kwargs.get(each.name, each.default_value) for each in omitted]
         # Below autograd, recurrent layers arrive whole.
         below = nullcontext() if torch.is_grad_enabled() else torch_c._AutoDispatchBelowAutograd()
-        with torch.jit.optimized_execution(False), below:
+        with optimized_execution(False), below:
             return self._function(self._module._c, *args, *rest)
 
     def unchanged(self) -> bool:

@@ -90,7 +90,8 @@ public sealed class ScriptTests(ScriptTests.Files files) : TorchTest, IClassFixt
         public Files()
         {
             string python = Path.Combine(Here(), "../../../.conda/bin/python");
-            using var process = Process.Start(python, ["-W", "ignore", Path.Combine(Here(), "scripts.py"), _folder.FullName]);
+            string script = Path.Combine(Here(), "scripts.py");
+            using var process = Process.Start(python, ["-W", "ignore", script, _folder.FullName]);
             process.WaitForExit();
             Assert.Equal(0, process.ExitCode);
         }
