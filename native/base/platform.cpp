@@ -47,6 +47,8 @@ void* load_library(const std::filesystem::path& path, std::string& error) {
   return library;
 }
 
+void* find_loaded_library(const std::string& file_name) { return GetModuleHandleA(file_name.c_str()); }
+
 void* find_symbol(void* library, const char* name) {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
 }
@@ -83,6 +85,8 @@ void* load_library(const std::filesystem::path& path, std::string& error) {
   if (library == nullptr) error = dlerror();  // NOLINT(concurrency-mt-unsafe): the message is per thread.
   return library;
 }
+
+void* find_loaded_library(const std::string& file_name) { return dlopen(file_name.c_str(), RTLD_LAZY | RTLD_NOLOAD); }
 
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
 

@@ -20,6 +20,7 @@ std::string library_file_name(std::string_view name);
 
 // The library stays loaded for good. On failure it gives null, and `error` holds the loader's own words.
 void* load_library(const std::filesystem::path& path, std::string& error);
+void* find_loaded_library(const std::string& file_name);  // Null unless the process has it already.
 void* find_symbol(void* library, const char* name);
 
 // The core's own folder, then those that the loader searches for it. The loader itself finds only exact file names.

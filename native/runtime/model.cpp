@@ -201,7 +201,7 @@ void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs)
   check_count(outputs_.size(), outputs.size());
   Lease request(*this);
   request->bind_outputs(outputs);
-  request->infer(inputs);
+  openmp_.rest_during([&] { request->infer(inputs); });
   for (size_t i = 0; i < outputs.size(); ++i) request->finish_output(i, outputs[i], !outputs_[i].is_static());
 }
 
@@ -217,7 +217,7 @@ void Model::run_and_read(std::span<const Tensor> inputs,
                          const std::function<void(std::span<const Tensor>)>& read) const {
   check_count(inputs_.size(), inputs.size());
   Lease request(*this);
-  request->infer(inputs);
+  openmp_.rest_during([&] { request->infer(inputs); });
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) outputs.push_back(request->lend_output(i, outputs_[i].dtype));

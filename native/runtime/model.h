@@ -15,6 +15,7 @@
 #include "lower/network.h"
 #include "runtime/activity.h"
 #include "runtime/devices.h"
+#include "runtime/openmp.h"
 #include "runtime/request.h"
 #include "write/ir.h"
 
@@ -69,6 +70,7 @@ class Model {
   Handle<ov::CompiledModel> compiled_;
   Activity::Needs needs_;
   bool profiled_ = false;
+  mutable OpenMpWorkers openmp_;
   mutable std::mutex mutex_;
   mutable std::list<Request> idle_;
 };

@@ -140,8 +140,8 @@ def test_constants_that_only_the_host_understands():
 def test_an_op_without_a_lowering_runs_as_its_decomposition():
     from ovbridge._native import lib
 
-    assert not lib.ovb_has_lowering(b"aten::glu_backward"), "choose another op for this test"
-    function = lambda gradient, x: torch.ops.aten.glu_backward(gradient, x, 0)  # noqa: E731
+    assert not lib.ovb_has_lowering(b"aten::_chunk_cat"), "choose another op for this test"
+    function = lambda a, b: torch._chunk_cat([a, b], 0, 2)  # noqa: E731
     assert_replays_like_eager(function, lambda: (torch.randn(3), torch.randn(6)), fallback=False)
 
 
@@ -183,3 +183,18 @@ def test_packed_sequences_are_replayed():
     other = torch.randn(2, 5, 3), torch.tensor([5, 3])
     with torch.no_grad():
         assert_agrees(fast(*other), function(*other))
+
+
+def test_calls_that_are_too_small_do_not_keep_larger_ones_from_openvino():
+    weight = torch.randn(256, 256)
+
+    def project(x):
+        return (x @ weight[: len(x), : len(x)] if len(x) > 4 else x) + 1
+
+    fast = ovbridge.compile(project)
+    for _ in range(50):
+        small = torch.randn(4)
+        assert torch.equal(fast(small), small + 1)
+    assert not fast.report().replays
+    large = torch.randn(256, 256)
+    assert_agrees(replay(warm_up(fast, large), large), project(large))

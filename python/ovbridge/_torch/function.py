@@ -30,7 +30,7 @@ from ovbridge._torch.probes import takes_symbols, trace_probes
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording, prepare_weights
 from ovbridge._torch.retreat import Children
-from ovbridge._torch.shortcuts import MISSED, Shortcuts
+from ovbridge._torch.shortcuts import MISSED, EagerCalls, Shortcuts
 from ovbridge._torch.tensors import describe, torch_c
 from ovbridge._torch.tickets import Ticket
 
@@ -90,6 +90,7 @@ class Function:
         self._contexts = Contexts(target, path, lambda *reason: (method := drop()) and method(*reason), is_step)
         self._tickets: dict[int, Ticket] = {}
         self._shortcuts = Shortcuts()
+        self._eager_calls = EagerCalls()
         self._forgiven: set[Fallback] = set()
         self._lasting_problem: Fallback | None = None
         self._children = Children(target, path)
@@ -120,6 +121,8 @@ class Function:
         if is_observed():
             if not is_tracing():  # Else the outer trace takes this call in.
                 self.fall_back(OBSERVED)
+            return self._eager(*args, **kwargs)
+        if self._eager_calls.credits and self._eager_calls.include(args, kwargs):
             return self._eager(*args, **kwargs)
         result = self._shortcuts.call(args, kwargs)
         return self._select(args, kwargs) if result is MISSED else result
@@ -165,6 +168,10 @@ class Function:
                     self._shortcuts.add(call, ticket, plan, guard)
                 return replayed[0]
             attempt += 1
+        if decision.action == lib.OVB_ACTION_EAGER and not attempt:
+            self._eager_calls.note(call.args, call.kwargs)
+        else:
+            self._eager_calls.clear()
         if decision.action == lib.OVB_ACTION_TRACE:
             return self._trace(call, context)
         if attempt:

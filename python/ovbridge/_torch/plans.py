@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_set, take_json
 from ovbridge._torch.ops import decode, find_overload, op_of
-from ovbridge._torch.tensors import DTYPES, describe, tensors_in, torch_c
+from ovbridge._torch.tensors import DTYPES, allocate, describe, tensors_in, torch_c
 
 type CustomResults = Mapping[int, tuple[list[Tensor], list[Tensor]]]
 
@@ -89,7 +89,7 @@ class Run:
             sizes, strides = output["sizes"], output["strides"]
             if self._plan.document["size_count"]:
                 sizes, strides = self._decode(sizes), self._decode(strides)
-            tensors.append(torch.empty_strided(sizes, strides, dtype=DTYPES[output["dtype"]]))
+            tensors.append(allocate(tuple(sizes), tuple(strides), DTYPES[output["dtype"]]))
             self._slots[output["slot"]] = tensors[-1]
         raise_if_set(lib.ovb_plan_step(self._plan.handle, step["index"], self._sizes, describe(tensors), len(tensors)))
 

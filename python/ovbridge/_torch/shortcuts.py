@@ -1,11 +1,11 @@
-"""The hot path: calls on tensors alone that a direct plan has served before, run without asking the core."""
+"""The hot path: calls like earlier ones, served without asking the core."""
 
 import struct
+from collections import Counter
 from collections.abc import Callable, KeysView, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ovbridge._native import ffi, lib
@@ -13,61 +13,108 @@ from ovbridge._torch.calls import Call, Tag
 from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import current_modes
 from ovbridge._torch.plans import Plan
-from ovbridge._torch.tensors import DTYPES, address
+from ovbridge._torch.tensors import DTYPES, address, allocate, torch_c
 from ovbridge._torch.tickets import Ticket
 
-MAX_SHORTCUTS = 64
+MAX_SHORTCUTS = 32
 MISSED = object()
+# After this many calls that the core has left to PyTorch, it is asked again only once in a period.
+EAGER_STREAK = 16
+EAGER_PERIOD = 1024
 
 _ADDRESSES = ffi.typeof("void*[]")
 
 
+class _Shortcut(NamedTuple):
+    form: tuple[object, ...]
+    accepts: Callable[..., bool]  # Distinct tensors of the same classes, dispatch keys, dtypes, sizes and strides.
+    guard: Guard
+    state: KeysView[int]  # The ids of the model's own objects.
+    run: Callable[[Sequence[Tensor]], Any]
+
+
 class Shortcuts:
+    """Calls on tensors alone that a direct plan has served."""
+
     def __init__(self) -> None:
-        # By signature: the guard, the ids of the model's own objects, and the call.
-        self._table: dict[object, tuple[Guard, KeysView[int], Callable[[Sequence[Tensor]], Any]]] = {}
+        self._all: tuple[_Shortcut, ...] = ()  # Other threads may be reading it, so it is replaced and never changed.
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The result, or MISSED if the call has to take the long way."""
+        if not self._all:
+            return MISSED
         values = (*args, *kwargs.values()) if kwargs else args
-        if self._table and (shortcut := self._table.get(signature := _signature(values, kwargs))):
-            guard, state, run = shortcut
-            if guard.holds() and state.isdisjoint(map(id, values)) and (result := run(values)) is not MISSED:
+        given = (current_modes(), len(args), *kwargs)
+        for form, accepts, guard, state, run in self._all:
+            if form != given or not accepts(*values):
+                continue
+            for value in values:
+                if value.__dict__ or id(value) in state:
+                    return MISSED
+            if guard.holds() and (result := run(values)) is not MISSED:
                 return result
-            self._table.pop(signature, None)
+            self._all = tuple(other for other in self._all if other.run is not run)
+            break
         return MISSED
 
     def add(self, call: Call, ticket: Ticket, plan: Plan, guard: Guard) -> None:
         """Remember a call that the plan has just served, if the next one like it can do without the long way."""
-        context = ticket.context
+        context, values = ticket.context, (*call.args, *call.kwargs.values())
         if not plan.is_direct or ticket.differentiable or call.variables or context.aliases:
             return
-        if signature := _signature((*call.args, *call.kwargs.values()), call.kwargs):
-            if len(self._table) >= MAX_SHORTCUTS:
-                self.clear()
-            run = _direct_call(plan, ticket, len(call.inputs))
-            self._table[signature] = (guard, context.snapshot.objects.keys(), run)
+        if len(set(map(id, values))) < len(values) or any(
+            type(value) is not Tensor or value.__dict__ for value in values
+        ):
+            return
+        form = (current_modes(), len(call.args), *call.kwargs)
+        accepts = torch_c._dynamo.guards.TensorGuards(*values, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        run = _direct_call(plan, ticket, len(values))
+        self._all = (_Shortcut(form, accepts, guard, context.snapshot.objects.keys(), run), *self._all)[:MAX_SHORTCUTS]
 
     def clear(self) -> None:
-        self._table.clear()
+        self._all = ()
 
 
-def _signature(values: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[object, ...] | None:
-    """All that a direct plan needs to know about a call on distinct, ordinary tensors. None for any other call."""
-    signature: list[object] = [current_modes(), *keywords]
-    for value in values:
-        if type(value) is not Tensor or not value.is_cpu or value.is_nested or value.layout is not torch.strided:
-            return None
-        if value.__dict__ or value.has_names():
-            return None
-        signature += value.dtype, value.shape, value.stride(), value.requires_grad, value.is_neg()
-    return tuple(signature) if len(values) < 2 or len(set(map(id, values))) == len(values) else None
+class EagerCalls:
+    """Calls that are too small to gain. PyTorch is always right, so their sizes are all that is looked at."""
+
+    def __init__(self) -> None:
+        self._streaks: Counter[object] = Counter()
+        self.credits: dict[object, int] = {}
+
+    def note(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if (sizes := _sizes(args, kwargs)) is None:
+            return
+        if len(self._streaks) > MAX_SHORTCUTS:
+            self.clear()
+        self._streaks[sizes] += 1
+        if self._streaks[sizes] >= EAGER_STREAK:
+            self.credits[sizes] = EAGER_PERIOD
+
+    def include(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        sizes = _sizes(args, kwargs)
+        if not (credit := self.credits.get(sizes)):
+            return False
+        self.credits[sizes] = credit - 1
+        return True
+
+    def clear(self) -> None:
+        self._streaks.clear()
+        self.credits.clear()
+
+
+def _sizes(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[int, ...] | None:
+    """None unless every argument is a tensor."""
+    try:
+        return tuple(map(Tensor.numel, (*args, *kwargs.values()) if kwargs else args))
+    except TypeError:
+        return None
 
 
 def _direct_call(plan: Plan, ticket: Ticket, input_count: int) -> Callable[[Sequence[Tensor]], Any]:
     (step,) = plan.document["steps"]
     makers = [
-        partial(torch.empty_strided, tuple(output["sizes"]), tuple(output["strides"]), dtype=DTYPES[output["dtype"]])
+        partial(allocate, tuple(output["sizes"]), tuple(output["strides"]), DTYPES[output["dtype"]])
         for output in step["outputs"]
     ]
     made = [output["slot"] for output in step["outputs"]]

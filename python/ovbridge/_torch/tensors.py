@@ -19,6 +19,8 @@ DTYPES: dict[int, torch.dtype] = {
 DTYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
+# As `torch.empty_strided` on the CPU, without the dispatcher.
+allocate: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor] = torch_c._dynamo.guards._empty_strided_cpu
 storage_id: Callable[[Tensor], int] = torch_c._storage_id
 _storage_address: Callable[[Tensor], int] = torch_c._data_address
 

@@ -1,0 +1,33 @@
+// After a parallel op, libtorch's OpenMP workers spin for milliseconds on the cores that OpenVINO is about to need.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+
+#include "runtime/activity.h"
+
+namespace ovb::runtime {
+
+// Belongs to one model. Waking the workers again has a price, so only a model that runs for long puts them to rest.
+class OpenMpWorkers {
+ public:
+  OpenMpWorkers();
+
+  template <class Run>
+  void rest_during(const Run& run) {
+    if (pause_ == nullptr || is_forked()) return run();  // A child would wait for its parent's workers.
+    if (pays_.load(std::memory_order_relaxed)) pause_(kSoftPause);
+    const auto start = std::chrono::steady_clock::now();
+    run();
+    pays_.store(std::chrono::steady_clock::now() - start > kLongRun, std::memory_order_relaxed);
+  }
+
+ private:
+  static constexpr int kSoftPause = 1;
+  static constexpr std::chrono::microseconds kLongRun{500};
+
+  int (*pause_)(int kind) = nullptr;  // Null in a process without libtorch.
+  std::atomic<bool> pays_ = false;
+};
+
+}  // namespace ovb::runtime
