@@ -61,7 +61,7 @@ public sealed record Options
     /// <summary>ATen ops to keep in the framework, such as <c>aten::relu</c>.</summary>
     public IReadOnlyList<string>? DisabledOps { get; init; }
 
-    /// <summary>A folder that keeps compiled models, calibration and tuning for later processes.</summary>
+    /// <summary>A folder that keeps compiled models and the choice of precision for later processes.</summary>
     public string? CacheDir { get; init; }
 
     /// <summary>The most that <see cref="CacheDir"/> holds, in megabytes. The default is 4096.</summary>

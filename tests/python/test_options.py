@@ -26,6 +26,7 @@ TYPED = {
     "threads": " 2 ",
     "optimize_for": "Throughput",
     "profile": "on",
+    "rewrites": "no",
     "dump_dir": "",
     "enabled": "1",
     "config": '{"num_streams": 1}',
