@@ -12,11 +12,14 @@ constexpr size_t kCaller = SIZE_MAX;  // As the reader of a result or a checked 
 class Readers {
  public:
   explicit Readers(const Trace& trace) : nodes_(&trace.graph.nodes) {
-    std::map<ValueId, ValueId> detached;  // Autograd detaches what it saves, which reads nothing.
+    std::map<ValueId, ValueId> detached;  // Autograd hands back an alias of what it has saved, which reads nothing.
     const auto source = [&](ValueId id) { return detached.contains(id) ? detached.at(id) : id; };
     for (size_t i = 0; i < nodes_->size(); ++i) {
       const Node& node = (*nodes_)[i];
-      if (node.op == "aten::detach") {
+      const auto keeps_shape = [&] {
+        return trace.graph[node.results.at(0)].shape == trace.graph[node.inputs().at(0)].shape;
+      };
+      if (node.op == "aten::detach" || (node.op == "aten::reshape" && keeps_shape())) {
         detached[node.results.at(0)] = source(node.inputs().at(0));
         continue;
       }

@@ -90,8 +90,7 @@ Value relu(const Value& x) {
   if (is_representable(x)) return unary_layer("ReLU", 1, x, {0, std::max(0.0, x.range().high)});
   // Both keep NaN. Elu computes an exponential for nothing, but fuses into a product whose weights are constant.
   if (follows_trained_product(x))
-    return x.builder().emit("Maximum", 1, {x.builder().scalar(DType::f32, 0), x}, {},
-                            {x.dtype(), x.shape(), kNonNegative});
+    return binary_layer("Maximum", x.builder().scalar(DType::f32, 0), x, x.dtype(), kNonNegative);
   return unary_layer("Elu", 1, x, kNonNegative, {{"alpha", 0.0}});
 }
 

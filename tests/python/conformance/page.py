@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from conformance import suite
-from conformance.outcome import Status
+from conformance.outcome import GRADIENTS, Status
 
 
 def counted(outcome):
@@ -18,6 +18,8 @@ def counted(outcome):
 
 def render(outcomes, arguments):
     outcomes = [counted(outcome) for outcome in outcomes]
+    backward = [outcome for outcome in outcomes if outcome.dtype == GRADIENTS]
+    outcomes = [outcome for outcome in outcomes if outcome.dtype != GRADIENTS]
     float32 = [outcome for outcome in outcomes if outcome.dtype == "float32"]
     return (
         Path(__file__)
@@ -27,9 +29,25 @@ def render(outcomes, arguments):
             arguments=shlex.join(arguments),
             op_counts=counts("OpInfo", [outcome for outcome in outcomes if not outcome.is_module]),
             module_counts=counts("ModuleInfo", [outcome for outcome in outcomes if outcome.is_module]),
+            gradients=gradients(backward),
             declines=declines(float32),
             entries=listing(outcome.name for outcome in float32 if outcome.status is Status.OPENVINO),
             ops=listing({op.removeprefix("aten::") for outcome in outcomes for op in outcome.ops}),
+        )
+    )
+
+
+def gradients(outcomes):
+    declined = [each.name for each in outcomes if each.status is Status.DECLINED]
+    return (
+        Path(__file__)
+        .with_name("gradients.md")
+        .read_text()
+        .strip()
+        .format(
+            counts=counts("OpInfo", outcomes),
+            limit=max((outcome.samples for outcome in outcomes), default=0),
+            entries=listing(name for name in declined if not suite.expected_decline(name)),
         )
     )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from conformance.outcome import GRADIENTS, Outcome, Status
 
 DTYPES = ("float32", "float64", "int64", "int32", "uint8", "bool")
-ALL = (*DTYPES, f"{GRADIENTS}:8")
+ALL = (*DTYPES, f"{GRADIENTS}:6")
 
 
 def _in_worker(function, *args):

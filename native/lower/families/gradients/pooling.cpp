@@ -33,17 +33,21 @@ bool tiles(const Window& window) {
 Value to_maxima_of_tiles(const Value& gradient, const Value& indices, const Window& window, const Shape& shape) {
   Builder& builder = gradient.builder();
   Shape pooled{shape[1]};
-  Shape tiled{shape[0], shape[1]};
+  Shape tiled{shape[1]};
+  Shape rest{0};                                   // Positions after the last window.
   Value position = builder.scalar(DType::f32, 0);  // [windows, taps, ..., windows, taps, 1]
   std::vector<Value> axes;
   for (size_t i = 0; i < window.kernel.size(); ++i) {
     const Size count = gradient.shape()[i + 2];
     pooled.insert(pooled.end(), {count, 1});
     tiled.push_back(count * window.kernel[i]);
+    rest.push_back(shape[i + 2] - tiled.back());
     axes.push_back(window.reach(builder, i, count));
     position = unsqueeze(unsqueeze(position, -1), -1) * shape[i + 2] + cast(transpose(axes.back(), 0, 1), DType::f32);
   }
   pooled.push_back(shape[0]);
+  tiled.push_back(shape[0]);
+  rest.push_back(0);
 
   const Value index = cast(to_batch_last(indices), DType::f32);
   const Value taps = unsqueeze(cast(joined_positions(axes, spatial_part(shape)), DType::f32), -1);
@@ -53,9 +57,7 @@ Value to_maxima_of_tiles(const Value& gradient, const Value& indices, const Wind
 
   const Value wins = equal(reshape(index, pooled), unsqueeze(position, -1));
   const Value spread = where(wins, reshape(to_batch_last(gradient), pooled), 0);
-  Shape rest;
-  for (size_t dim = 0; dim < shape.size(); ++dim) rest.push_back(shape[dim] - tiled[dim]);
-  return pad(from_batch_last(spread, tiled), Shape(shape.size(), 0), rest, 0);
+  return from_batch_last(pad(reshape(spread, tiled), Shape(shape.size(), 0), rest, 0), shape);
 }
 
 Lowering max_pool_backward(int64_t spatial) {
