@@ -85,14 +85,12 @@ def linters() -> list[Check]:
 
 def tests(folder: Path, *, slow: bool) -> list[Check]:
     checks = []
-    # TensorFlow's tests have a process of their own, in which they can tell that nothing imports torch.
-    for name, paths in (("pytest", []), ("pytest tensorflow", ["tests/tensorflow"])):
+    # Two suites have processes of their own: one checks that nothing imports torch, and the other loads .NET.
+    suites = {"pytest": [], "pytest tensorflow": ["tests/tensorflow"], "pytest pythonnet": ["tests/pythonnet"]}
+    for name, paths in suites.items():
         junit = folder / f"{name}.xml"
         command = ["pytest", "-q", "-m", "slow" if slow else "not slow", f"--junitxml={junit}", *paths]
         checks.append(Check(name, command, junit))
-    if not slow:
-        hybrid = folder / "pythonnet.xml"
-        checks.append(Check("pythonnet", ["pytest", "-q", "tests/pythonnet", f"--junitxml={hybrid}"], hybrid))
     for project in sorted(Path("tests/dotnet").glob("*/*.csproj")):
         trx = folder / f"{project.stem}.trx"
         selection = ["--filter", "Category=Slow" if slow else "Category!=Slow", "--logger", f"trx;LogFileName={trx}"]

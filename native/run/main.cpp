@@ -7,7 +7,7 @@
 
 namespace {
 
-constexpr int kMaxRuns = 100'000'000;
+constexpr int kMaxRuns = 10'000'000;
 constexpr int kUsageError = 2;
 
 void declare_arguments(CLI::App& app, ovb::run::Command& command) {
@@ -43,6 +43,7 @@ int main(int argc, char** argv) try {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
   ovb::run::execute(command);
+  if (!std::cout.flush()) throw std::runtime_error("Cannot write to the standard output.");
   return 0;
 } catch (const std::bad_alloc&) {
   std::cerr << "ovbridge-run: Out of memory.\n";

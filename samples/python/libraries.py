@@ -34,7 +34,8 @@ def from_transformers(path: Path) -> tuple[Tensor, Tensor]:
     import transformers
 
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-    model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model("bert", **sizes)).eval()
+    config = transformers.AutoConfig.for_model("bert", **sizes)
+    model = transformers.AutoModel.from_config(config).eval()  # type: ignore[no-untyped-call]
 
     def batch(*lengths: int) -> dict[str, Tensor]:
         """What a tokenizer gives for sentences of these lengths."""

@@ -86,6 +86,7 @@ def test_the_wheel_compiles_and_runs_a_model(site, openvino):
     assert_works(site, openvino)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 def test_an_install_from_git_compiles_and_runs_a_model(site, openvino):
     install(site, f"git+{ROOT.as_uri()}")

@@ -79,6 +79,16 @@ def test_a_compiled_module_replays_and_notices_new_weights(twin):
     assert_agrees(fast(x), twin(x))
 
 
+@torch.no_grad()
+def test_a_module_made_with_pythonnet_takes_several_arguments(twin):
+    port_of(twin)
+    from TorchSharp import torch as sharp
+
+    lstm, x = dotnet.Module(sharp.nn.LSTM(4, 5)).eval(), torch.randn(3, 1, 4)
+    fast = warm_up(dotnet.compile(lstm, fallback=False), torch.randn(3, 1, 4), None)
+    assert_agrees(replay(fast, x, None), lstm(x))
+
+
 def test_an_exported_module_runs_at_other_sizes(twin, tmp_path):
     path, x = tmp_path / "é port.xml", torch.randn(5, 8)
     dotnet.export(port_of(twin), (torch.randn(2, 8),), path, dynamic={0: {0: (1, 8)}})
@@ -95,6 +105,7 @@ def test_errors_of_the_bridge_are_ovbridges(twin, tmp_path):
 
 
 @torch.no_grad()
+@pytest.mark.filterwarnings("ignore:Part of this model")
 @pytest.mark.parametrize("inner", [lambda counter: counter, dotnet.compile], ids=["eager", "compiled"])
 def test_pythons_tracer_never_replays_csharp(inner):
     counter = inner(dotnet.load(ASSEMBLY, "Ports.Counter").eval())
@@ -188,6 +199,7 @@ def test_a_missing_or_foreign_file_is_an_error(tmp_path, content):
         dotnet.load(tmp_path / "a.dll", "A.B")
 
 
+@pytest.mark.slow
 def test_a_published_folder_uses_pythons_libraries(tmp_path):
     alone, published = tmp_path / "alone", tmp_path / "publié ici"
     for folder in (alone, published):

@@ -99,7 +99,7 @@ def load(assembly: str | os.PathLike[str], name: str, /, *args: Any, **kwargs: A
     load_assembly(Path(assembly).resolve())
     root, *rest = name.split(".") if "." in name else ("clr", name)
     try:
-        make = functools.reduce(getattr, rest, importlib.import_module(root))
+        make: Any = functools.reduce(getattr, rest, importlib.import_module(root))
     except (ImportError, AttributeError, ValueError):
         expected = "a public class or static method, with its namespace"
         raise InvalidArgumentError(f"Expected {expected}, but found no `{name}` in {assembly}.") from None
