@@ -17,7 +17,8 @@ CASES = list(TENSORFLOW_SPEED_UPS)
 APPLICATIONS = {"keras-resnet50": "ResNet50", "keras-mobilenet_v2": "MobileNetV2"}
 ROUNDS = 5
 BATCH = 64
-STEPS = {"keras-fit-mlp": 300, "keras-fit-cnn": 30}  # Of an epoch.
+EPOCHS = 2
+STEPS = {"keras-fit-mlp": 200, "keras-fit-cnn": 8}  # Of an epoch.
 
 
 def measure(cases: Sequence[str]) -> Iterator[Row]:
@@ -74,16 +75,18 @@ def fitting(case: str) -> Row:
         made.compile("adam", loss, metrics=["accuracy"], jit_compile=jit_compile)
         return made
 
-    def epoch(model: Any, steps: int = STEPS[case]) -> float:
+    def fit(model: Any, epochs: int = EPOCHS, steps: int = STEPS[case]) -> float:
         count = steps * BATCH
-        return float(model.fit(x[:count], y[:count], BATCH, shuffle=False, verbose=0).history["loss"][0])
+        return float(model.fit(x[:count], y[:count], BATCH, epochs, shuffle=False, verbose=0).history["loss"][-1])
 
     sizes = (784,) if case == "keras-fit-mlp" else (28, 28, 1)
     x = numpy.random.default_rng(0).standard_normal((STEPS[case] * BATCH, *sizes), numpy.float32)
     y = x.reshape(len(x), -1)[:, :10].argmax(1)
     models = model(False), ovbridge.tensorflow.compile(model(False)), model(True)
-    expected, actual, _ = (epoch(each, steps=8) for each in models)
-    return row(case, [partial(epoch, each) for each in models], abs(actual / expected - 1), models[1], STEPS[case])
+    expected, actual, _ = (fit(each, epochs=1, steps=8) for each in models)
+    return row(
+        case, [partial(fit, each) for each in models], abs(actual / expected - 1), models[1], EPOCHS * STEPS[case]
+    )
 
 
 if __name__ == "__main__":

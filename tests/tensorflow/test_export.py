@@ -4,6 +4,7 @@ import logging
 import sys
 
 import keras
+import numpy
 import onnxruntime
 import pytest
 import tensorflow as tf
@@ -63,6 +64,14 @@ def test_the_names_of_a_file_are_those_of_the_call(tmp_path):
     assert_agrees([*loaded(a, x)], [a, a + x * 2, weight.numpy()])
 
 
+def test_a_file_has_no_masks_and_no_losses(tmp_path):
+    model = keras.Sequential([layers.Embedding(5, 4, mask_zero=True), layers.ActivityRegularization(l1=1)])
+    tokens = numpy.array([[1, 0, 4]], "int32")
+    ovbridge.tensorflow.export(model, (tokens,), tmp_path / "model.xml")
+    assert not model.losses
+    assert_agrees(ovbridge.load(tmp_path / "model.xml")(tokens), model(tokens).numpy())
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -91,7 +100,7 @@ def test_cache_dumps_profile_and_log(cnn, tmp_path, caplog):
     assert "from the cache" in caplog.text and "ops run on OpenVINO" in caplog.text
     assert any("tf::Conv2D" in path.read_text() for path in (tmp_path / "dump").rglob("1-*"))
     fast = assert_replays(cnn, lambda: (floats(1, 8, 8, 3),), profile=True)
-    assert "conv2d" in "".join(fast.report().seconds_by_module)
+    assert fast.report().seconds_by_module[f"{cnn.name}.{cnn.layers[1].name}"] > 0
 
 
 def test_the_switch_and_reset():

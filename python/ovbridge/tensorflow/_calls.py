@@ -1,11 +1,9 @@
 """Takes a call apart into tensors and a hashable description of the rest, and has TensorFlow trace it."""
 
 import collections
-import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import keras
 import numpy
 import tensorflow as tf
 from tensorflow.python.autograph.core.ag_ctx import ControlStatusCtx, Status
@@ -16,6 +14,7 @@ from tensorflow.python.framework.ops import EagerTensor
 from ovbridge._protocol import positional_parameters
 from ovbridge.tensorflow._eager import Eager, is_describable
 from ovbridge.tensorflow._program import Program
+from ovbridge.tensorflow._results import PLAIN, VARIABLES, Result, Untraceable
 
 MAX_DEPTH = 64
 MAX_ITEMS = 100_000
@@ -23,13 +22,7 @@ MAX_ITEMS = 100_000
 type Spec = tuple[Any, ...]  # A class or a tag, followed by what tells its values apart.
 type Shapes = tuple[tuple[int | None, ...], ...]
 
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, tf.DType, numpy.dtype)
-_VARIABLES = (tf.Variable, keras.Variable)
 _AUTOGRAPH = ConversionOptions(recursive=True, optional_features=None)
-
-
-class Untraceable(Exception):
-    """A call that no graph can stand for. The message is the cause."""
 
 
 class _Held:
@@ -82,9 +75,9 @@ class Call:
                 return self._tensor(self._convert(value))
             except (TypeError, ValueError):
                 raise Untraceable(f"it is given an array of {value.dtype}") from None
-        if isinstance(value, _PLAIN):
+        if isinstance(value, PLAIN):
             return "value", cls, value, repr(value)  # The text tells 0.0 from -0.0.
-        if isinstance(value, _VARIABLES):
+        if isinstance(value, VARIABLES):
             return "held", _Held(value)
         if isinstance(value, (tf.RaggedTensor, tf.SparseTensor, tf.experimental.ExtensionType)):
             parts = tf.nest.flatten(value, expand_composites=True)
@@ -124,8 +117,8 @@ class Call:
             count = len(values) - len(keywords)
             args, kwargs = tuple(values[:count]), dict(zip(keywords, values[count:], strict=True))
             with ControlStatusCtx(Status.ENABLED):  # AutoGraph turns `if` and `while` on tensors into ops.
-                result = _Result(converted_call(function, args, kwargs, options=_AUTOGRAPH))
-            return result.take_tensors()  # type: ignore[no-any-return]
+                result = Result(converted_call(function, args, kwargs, options=_AUTOGRAPH))
+            return result.tensors()  # type: ignore[no-any-return]
 
         signature = [tf.TensorSpec(shape, tensor.dtype) for shape, tensor in zip(shapes, self.tensors, strict=True)]
         try:
@@ -137,7 +130,7 @@ class Call:
             raise Untraceable(f"tf.function cannot trace it: {str(reason).partition('\n')[0]}") from error
         if any("CPU" not in tensor.device for tensor in concrete.captured_inputs):
             raise Untraceable("it uses a variable or a tensor that is not on the CPU")
-        return Program(concrete, result.pack, assigns=assigns)
+        return Program(concrete, result, assigns=assigns)
 
 
 def _build(spec: Spec, tensors: Iterator[Any]) -> Any:
@@ -163,29 +156,3 @@ def _paths(spec: Spec, path: str) -> Iterator[str]:
         keys = spec[3] if spec[0] == "mapping" else getattr(spec[1], "_fields", range(len(spec[2])))
         for key, item in zip(keys, spec[2], strict=True):
             yield from _paths(item, f"{path}.{key}")
-
-
-class _Result:
-    """What a traced call returned, apart from the values of its tensors. Keras masks follow the other tensors."""
-
-    def __init__(self, result: Any) -> None:
-        self._structure = result
-        self._leaves = tf.nest.flatten(result, expand_composites=True)
-        self._positions = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, tf.Tensor)]
-        self._masked = [i for i in self._positions if getattr(self._leaves[i], "_keras_mask", None) is not None]
-        for leaf in self._leaves:
-            if not isinstance(leaf, (tf.Tensor, numpy.generic, *_PLAIN, *_VARIABLES)):
-                raise Untraceable(f"it returns a {type(leaf).__name__}")
-
-    def take_tensors(self) -> list[Any]:
-        return [self._leaves[i] for i in self._positions] + [self._leaves[i]._keras_mask for i in self._masked]
-
-    def pack(self, tensors: Sequence[Eager]) -> Any:
-        if len(tensors) == 1 and self._leaves[0] is self._structure:
-            return tensors[0]
-        leaves = self._leaves.copy()
-        for position, tensor in zip(self._positions, tensors, strict=False):
-            leaves[position] = tensor
-        for position, mask in zip(self._masked, tensors[len(self._positions) :], strict=True):
-            leaves[position]._keras_mask = mask
-        return tf.nest.pack_sequence_as(self._structure, leaves, expand_composites=True)

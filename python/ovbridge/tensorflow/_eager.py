@@ -43,10 +43,6 @@ def is_describable(dtype: DType, shape: Sequence[object]) -> bool:
     return dtype in DTYPE_NUMBERS and len(shape) <= MAX_RANK
 
 
-def address(tensor: Eager) -> int:
-    return int(ffi.cast("uintptr_t", ffi.from_buffer(tensor)))
-
-
 def pack(identity: int, data: int, dtype: int, sizes: Sequence[int]) -> bytes:
     """A row-major `ovb_tensor`. Tensors are immutable, so none needs to be known to share memory with another."""
     strides = [*itertools.accumulate(reversed(sizes), operator.mul, initial=1)]
@@ -54,7 +50,8 @@ def pack(identity: int, data: int, dtype: int, sizes: Sequence[int]) -> bytes:
 
 
 def pack_eager(tensor: Eager, identity: int = 0) -> bytes:
-    return pack(identity, address(tensor), _NUMBERS_BY_ENUM[tensor._datatype_enum()], tensor._shape_tuple())
+    address = int(ffi.cast("uintptr_t", ffi.from_buffer(tensor)))
+    return pack(identity, address, _NUMBERS_BY_ENUM[tensor._datatype_enum()], tensor._shape_tuple())
 
 
 # The core is shown this in place of an opaque value: one that is no plain array, or whose sizes depend on values.

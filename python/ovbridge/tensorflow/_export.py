@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy
 import tensorflow as tf
-from tensorflow.python.util.nest import flatten_with_tuple_paths
 
 from ovbridge._draft import export_trace
 from ovbridge._errors import InvalidArgumentError, UnsupportedOpError
@@ -14,11 +13,12 @@ from ovbridge._native import encode_path, tensor_array
 from ovbridge._options import to_json
 from ovbridge._protocol import begin_trace, create_function, positional_parameters, trace_document
 from ovbridge.tensorflow import _tracing
-from ovbridge.tensorflow._calls import Call, Shapes, Untraceable
+from ovbridge.tensorflow._calls import Call, Shapes
 from ovbridge.tensorflow._compile import original
 from ovbridge.tensorflow._program import Program
 from ovbridge.tensorflow._recording import Recording, pack_inputs
-from ovbridge.tensorflow._targets import Target, left_to_tensorflow, target_of
+from ovbridge.tensorflow._results import Untraceable
+from ovbridge.tensorflow._targets import Target, Unbuilt, left_to_tensorflow, target_of
 from ovbridge.tensorflow._tracing import Run
 from ovbridge.tensorflow._translation import Translation
 
@@ -44,23 +44,25 @@ def export(
         run = Run(Call(args, kwargs, target.convert))
     except Untraceable as refusal:
         raise InvalidArgumentError(f"Expected tensors, arrays and plain values as examples, but {refusal}.") from None
-    if not getattr(target.function, "built", True):
+    try:
+        program = _program(target, run.call, run.call.shapes)
+    except Unbuilt:
         with left_to_tensorflow():
             target.function(*args, **kwargs)
+        program = _program(target, run.call, run.call.shapes)
 
     tensors, descriptions = run.call.tensors, run.call.input_descriptions(target.signature)
     inputs = tensor_array(pack_inputs(tensors))
     trace = begin_trace(function, 0, {"inputs": descriptions, "symbolic": True, "export": True}, inputs)
-    program = _program(target, run.call, run.call.shapes)
     outcome = run.interpret(program)
     recording = Recording(trace, Translation(program, outcome.types, ()), tensors, run.variables)
-    _tracing.finish(recording, outcome.results, run, _names(program))
+    _tracing.finish(recording, outcome.results, run, program.output_names)
     sides = []
     if dynamic := trace_document(trace)["dynamic"]:
         general = _program(target, run.call, _tracing.relaxed(run.call.shapes, dynamic))
         seen = run.interpret(general)
         side, side_recording = _tracing.record_side(general, seen.types, (), dynamic, descriptions, run)
-        _tracing.finish(side_recording, seen.results, run, _names(general))
+        _tracing.finish(side_recording, seen.results, run, general.output_names)
         sides.append(side)
     has_bfloat16 = any(tensor.dtype == tf.bfloat16 for tensor in (*tensors, *outcome.results))
     export_trace(trace, sides, inputs, file, lambda: None if has_bfloat16 else [*map(numpy.asarray, tensors)])
@@ -78,8 +80,9 @@ def _arguments(examples: object, parameters: Sequence[str]) -> tuple[Sequence[An
 
 def _program(target: Target, call: Call, shapes: Shapes) -> Program:
     try:
-        with left_to_tensorflow():
-            program = call.trace(target.function, shapes)
+        program = target.trace(call, shapes)
+    except Unbuilt:
+        raise
     except Untraceable as refusal:
         raise UnsupportedOpError(f"The model cannot be exported: {refusal}") from refusal.__cause__
     if program.writes:
@@ -87,15 +90,5 @@ def _program(target: Target, call: Call, shapes: Shapes) -> Program:
             "The model cannot be exported: it assigns a variable, and a file keeps no state. "
             "Pass training=False, or pass the state in and return it."
         )
-    program.make_outputs_distinct()
+    program.prepare_for_file()
     return program
-
-
-def _names(program: Program) -> list[str]:
-    """The keys that lead to each output, if some are names."""
-    result = program.pack([tf.constant(index) for index in range(len(program.outputs))])
-    paths = {int(leaf): path for path, leaf in flatten_with_tuple_paths(result) if isinstance(leaf, tf.Tensor)}
-    return [
-        ".".join(map(str, path)) if any(isinstance(key, str) for key in path) else ""
-        for path in (paths.get(index, ()) for index in range(len(program.outputs)))
-    ]

@@ -19,12 +19,13 @@ from ovbridge._native import ffi, lib, raise_if_set, tensor_array
 from ovbridge._protocol import begin_trace, create_function, function_report, read_document, to_document, trace_document
 from ovbridge._report import Report
 from ovbridge.tensorflow import _tracing
-from ovbridge.tensorflow._calls import Call, Shapes, Spec, Untraceable
+from ovbridge.tensorflow._calls import Call, Shapes, Spec
 from ovbridge.tensorflow._eager import Eager
 from ovbridge.tensorflow._interpreter import interpret
 from ovbridge.tensorflow._plans import SizesChanged
 from ovbridge.tensorflow._program import Program
 from ovbridge.tensorflow._recording import Recording, pack_inputs
+from ovbridge.tensorflow._results import Untraceable
 from ovbridge.tensorflow._targets import SetsUp, Target, is_left_to_tensorflow, left_to_tensorflow
 from ovbridge.tensorflow._tracing import Run, Ticket
 from ovbridge.tensorflow._translation import Translation
@@ -303,6 +304,9 @@ class Function:
             if ticket is None or not _tracing.load_plan(self._handle, decision.ticket, ticket):
                 break  # Another thread has dropped it.
             decision = _tracing.verify(self._handle, trace, ticket, run)
+        for number in (request["ticket"], -request["ticket"]):
+            if ticket := self._tickets.get(number):
+                ticket.recording.variables = ()  # Else a step of training would keep its first weights alive.
         return outcome.results
 
     def _drop(self, context: _Context, weights_changed: bool = False) -> None:

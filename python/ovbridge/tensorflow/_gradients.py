@@ -13,11 +13,12 @@ from tensorflow.python.eager import forwardprop_util, record
 from tensorflow.python.ops import gradients_util
 from tensorflow.python.ops.resource_variable_ops import variable_accessed
 
-from ovbridge.tensorflow._calls import Call, Shapes, Untraceable
+from ovbridge.tensorflow._calls import Call, Shapes
 from ovbridge.tensorflow._eager import Eager, execute
 from ovbridge.tensorflow._function import MISSED, Function
 from ovbridge.tensorflow._interpreter import add_to_graph
 from ovbridge.tensorflow._program import Program
+from ovbridge.tensorflow._results import Untraceable
 from ovbridge.tensorflow._targets import Target
 from ovbridge.tensorflow._tracing import Run
 

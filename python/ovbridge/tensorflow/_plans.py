@@ -1,6 +1,5 @@
 """Steps through the plans that the core makes."""
 
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,9 @@ import tensorflow as tf
 from ovbridge._errors import CheckFailed
 from ovbridge._native import ffi, lib, raise_if_set, tensor_array
 from ovbridge.tensorflow._buffers import Fresh, Recycled
-from ovbridge.tensorflow._eager import DTYPES, Eager, address, constant, describe
+from ovbridge.tensorflow._eager import DTYPES, Eager, constant, describe
 from ovbridge.tensorflow._interpreter import Effects, run_once
 from ovbridge.tensorflow._recording import Recording, pack_inputs
-
-_ADDRESSES = ffi.typeof("void*[]")
 
 
 class SizesChanged(CheckFailed):
@@ -83,19 +80,18 @@ class Plan:
     def _describe(self, numbers: Sequence[int], slots: dict[int, Eager]) -> Any:
         return describe([slots[slot] for slot in numbers], [slot in self._opaque for slot in numbers])
 
-    def _allocate(self, step: dict[str, Any], slots: dict[int, Eager], sizes: Any) -> list[int]:
-        """Fill the slots of a step's outputs, and give their addresses."""
-        addresses = []
+    def _allocate(self, step: dict[str, Any], slots: dict[int, Eager], sizes: Any) -> list[Any]:
+        """Fill the slots of a step's outputs, and give pointers to their memory."""
+        pointers = []
         for output in step["outputs"]:
             source = output.get("source") or Fresh(_decode(output["sizes"], sizes), DTYPES[output["dtype"]])
-            slots[output["slot"]], place = source.take()
-            addresses.append(place)
-        return addresses
+            slots[output["slot"]], pointer = source.take()
+            pointers.append(pointer)
+        return pointers
 
     def _run_direct(self, step: dict[str, Any], slots: dict[int, Eager]) -> None:
-        addresses = [address(slots[slot]) for slot in step["inputs"]] + self._allocate(step, slots, ())
-        packed = struct.pack(f"{len(addresses) + 1}P", *addresses, 0)
-        raise_if_set(lib.ovb_plan_run(self._handle, ffi.from_buffer(_ADDRESSES, packed)))
+        inputs = map(ffi.from_buffer, map(slots.__getitem__, step["inputs"]))
+        raise_if_set(lib.ovb_plan_run(self._handle, [*inputs, *self._allocate(step, slots, ()), ffi.NULL]))
 
     def _run_core(self, index: int, step: dict[str, Any], slots: dict[int, Eager], sizes: Any) -> None:
         self._allocate(step, slots, sizes)

@@ -1,7 +1,8 @@
 """Flattens a concrete function, and those that it calls, into one list of ops in which variables are plain values."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,11 +13,13 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 
 from ovbridge.tensorflow._eager import DType, Eager, constant, execute, is_describable
+from ovbridge.tensorflow._results import Result
 from ovbridge.tensorflow._variables import Variable, Variables
 
 type Value = int  # A tensor of a program. Its inputs come first.
 
 _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
+_CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 _IDENTITIES = {"Identity", "IdentityN", "NoOp", "PreventGradient", "Snapshot", "StopGradient"}
 _UPDATES = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 _VARIABLE_OPS = {"AssignVariableOp", "ReadVariableOp", "ResourceGather", *_UPDATES}
@@ -62,9 +65,10 @@ class Program:
     A variable that some op needs as a resource is not among them: its ops stay in the list, as stateful ones.
     """
 
-    def __init__(self, concrete: Any, pack: Callable[[Sequence[Eager]], Any], *, assigns: bool = True) -> None:
+    def __init__(self, concrete: Any, result: Result, *, assigns: bool = True) -> None:
         self.concrete = concrete  # It keeps alive the functions that control flow names.
-        self.pack = pack  # Makes the call's result from the outputs.
+        self.pack, self.output_names = result.pack, result.names
+        self.layer_names: Container[str] = ()
         self.constants: dict[Value, Eager] = {}
         self.ops: list[Op] = []
         self._values = itertools.count()
@@ -90,11 +94,18 @@ class Program:
         """The values that no op computes."""
         return self.constants | dict(zip([*self.inputs, *self.reads], [*inputs, *variables], strict=True))
 
-    def make_outputs_distinct(self) -> None:
-        """An output that is an input, a variable, a constant or another output needs an op of its own in a file."""
-        for index, (value, output) in enumerate(zip(self.outputs, self.concrete.outputs, strict=True)):
+    def module_of(self, op: Op) -> str:
+        """The path of an op in reports. Keras opens a layer's scope twice, so TensorFlow has numbered it."""
+        scopes = [scope for scope in op.name.split("/")[:-1] if not _CALL_SCOPE.fullmatch(scope)]
+        return ".".join(name if (name := re.sub(r"_\d+$", "", each)) in self.layer_names else each for each in scopes)
+
+    def prepare_for_file(self) -> None:
+        """Drop the masks, and give each output an op of its own: it may be an input, a variable or another output."""
+        del self.outputs[len(self.output_names) :]
+        for index, (value, output) in enumerate(zip(self.outputs, self.concrete.outputs, strict=False)):
             self.ops.append(Op("Identity", f"output_{index}", [value], self._new(1), _types(T=output.dtype)))
-            self.outputs[index] = self.results[index] = self.ops[-1].outputs[0]
+            self.outputs[index] = self.ops[-1].outputs[0]
+        self.results = self.outputs
 
     def _new(self, count: int) -> list[Value]:
         return [*itertools.islice(self._values, count)]

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from ovbridge.tensorflow._sizes import Size, expression, hints
 from ovbridge.tensorflow._translation import Node, Translation
 
 _FIRST_LITERAL = 1 << 62  # Above any address, which is what most other tensors go by.
-_CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 
 
 def pack_inputs(inputs: Sequence[Eager]) -> list[bytes]:
@@ -93,8 +91,7 @@ class Recording:
         raise_if_set(lib.ovb_trace_return(self._trace, text, tensor_array(packed), len(packed)))
 
     def _add(self, node: Node) -> None:
-        scopes = node.ops[-1].name.split("/")[:-1] if node.ops else []
-        module = ".".join(scope for scope in scopes if not _CALL_SCOPE.fullmatch(scope))
+        module = self.translation.program.module_of(node.ops[-1]) if node.ops else ""
         arguments: dict[str, Any] = {"inputs": [x for x in node.inputs.values() if not x.is_known]}
         if sizes := [x.dims() for x in node.inputs.values() if x.sizes is not None]:
             arguments["sizes"] = sizes

@@ -16,7 +16,7 @@ import keras
 import numpy
 import tensorflow as tf
 
-from ovbridge.tensorflow._calls import Untraceable
+from ovbridge.tensorflow._results import Untraceable
 
 MAX_OBJECTS = 100_000
 
@@ -69,7 +69,7 @@ class State:
     """
 
     def __init__(self, root: object) -> None:
-        self.layers: list[Any] = []
+        self.unbuilt: list[Any] = []  # Layers, optimizers and metrics that have yet to make their variables.
         self._seen: set[int] = set()
         self._todo = [root]
         self._mentioned: set[str] = set()
@@ -122,10 +122,13 @@ class State:
             self._visit_class(value)
         elif isinstance(value, types.SimpleNamespace | tf.Module) or not _is_library(type(value).__module__):
             self._todo += type(value), getattr(value, "__dict__", None)
+        else:
+            return
+        if isinstance(value, (keras.Layer, keras.Optimizer, keras.Metric)) and not getattr(value, "built", True):
+            self.unbuilt.append(value)
 
     def _visit_layer(self, layer: Any) -> None:
         attributes = vars(layer)
-        self.layers.append(layer)
         self._layer_dicts.add(id(attributes))
         self._watch_dict(attributes)
         self._todo += layer._layers
@@ -198,6 +201,8 @@ class State:
 
     def restore(self) -> None:
         """Undo what tracing has done, which may have left symbolic tensors behind."""
+        if any(each.built for each in self.unbuilt):  # Keras cannot take a build back.
+            return
         for items, copy in zip(self._dicts, self._copies, strict=True):
             for key in self._changed_keys(items, copy):
                 if key in copy:

@@ -10,9 +10,10 @@ import tensorflow as tf
 from keras.src.backend.common.global_state import get_global_attribute
 
 from ovbridge._errors import InvalidArgumentError
-from ovbridge.tensorflow._calls import Call, Shapes, Untraceable
+from ovbridge.tensorflow._calls import Call, Shapes
 from ovbridge.tensorflow._eager import Eager
 from ovbridge.tensorflow._program import Program
+from ovbridge.tensorflow._results import Untraceable
 from ovbridge.tensorflow._state import State, global_generators, is_built_in
 
 _thread = threading.local()
@@ -34,6 +35,10 @@ def is_left_to_tensorflow() -> bool:
 
 class SetsUp(Untraceable):
     """A call that changes Python's state. The next one may not."""
+
+
+class Unbuilt(SetsUp):
+    """A first call, in which layers may make their variables."""
 
 
 class Target:
@@ -61,7 +66,10 @@ class Target:
 
     def trace(self, call: Call, shapes: Shapes) -> Program:
         with left_to_tensorflow():
-            return call.trace(self.function, shapes)
+            program = call.trace(self.function, shapes)
+        if isinstance(owner := getattr(self.function, "__self__", self.function), keras.Layer):
+            program.layer_names = {layer.name for layer in owner._flatten_layers()}
+        return program
 
 
 class EagerTarget(Target):
@@ -86,8 +94,8 @@ class EagerTarget(Target):
     def trace(self, call: Call, shapes: Shapes) -> Program:
         state, generators = State(self.function), global_generators()
         is_first, self._has_run = not self._has_run, True
-        if is_first and not all(layer.built for layer in state.layers):
-            raise SetsUp("it builds layers")
+        if is_first and state.unbuilt:
+            raise Unbuilt("it builds layers")
         try:
             program = super().trace(call, shapes)
         except Untraceable:
@@ -103,10 +111,10 @@ class EagerTarget(Target):
 class LayerTarget(EagerTarget):
     """A direct call of a Keras model or layer."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, *, needs_losses: bool = True) -> None:
         super().__init__(layer)
         self.signature = layer.call
-        self._layer = layer
+        self._layer, self._needs_losses = layer, needs_losses
 
     def fits_any_size(self) -> bool:
         layers = self._layer._flatten_layers()
@@ -124,13 +132,14 @@ class LayerTarget(EagerTarget):
         program = super().trace(call, shapes)
         if any(each._losses for each in self._layer._flatten_layers()):
             self._layer._clear_losses()
-            raise Untraceable("it adds losses, which a direct call must leave in `model.losses`")
+            if self._needs_losses:
+                raise Untraceable("it adds losses, which a direct call must leave in `model.losses`")
         return program
 
 
 def target_of(model: Any, purpose: str) -> Target:
     if isinstance(model, keras.Layer):
-        return LayerTarget(model)
+        return LayerTarget(model, needs_losses=purpose != "export")
     if not callable(model) or isinstance(model, type):
         found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         remedy = ' Pass one of its signatures, such as signatures["serving_default"].' * hasattr(model, "signatures")

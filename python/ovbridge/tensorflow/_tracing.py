@@ -38,9 +38,8 @@ class Run:
     def read(self, program: Program) -> Sequence[Eager]:
         if program is self.program:
             return self.variables
-        if self.given is None:
-            return program.variables.read()
-        return [self.given[id(handle)] for handle in program.variables.handles]
+        values = program.variables.read()
+        return values if self.given is None else [*map(self.given.get, map(id, program.variables.handles), values)]
 
     def use(self, program: Program) -> None:
         self.variables, self.program = self.read(program), program

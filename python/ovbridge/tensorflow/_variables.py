@@ -6,6 +6,7 @@ read returned, the variable has that value for exactly as long as further reads 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
@@ -30,7 +31,6 @@ class Variables:
         self.handles = [variable.handle for variable in self._read]
         self._attributes = ("N", len(self._read), "dtypes", [each.dtype.as_datatype_enum for each in self._read])
         self._written = list(written)
-        self._assign: Any = None
 
     def read(self) -> list[Eager]:
         """It copies nothing, and costs about a microsecond for each variable."""
@@ -38,26 +38,27 @@ class Variables:
 
     def assign(self, values: Sequence[Eager]) -> None:
         """One function assigns them all, in a fraction of the time that an op for each would take."""
-        if not values:
-            return
-        if self._assign is None:
-            self._assign = _assigning(self._written)
-        execute(self._assign.name, [*values, *self._assign.captured_inputs], _ON_THIS_THREAD, 0)
+        if values:
+            _, name, handles = self._assigning
+            execute(name, [*values, *handles], _ON_THIS_THREAD, 0)
+
+    @cached_property
+    def _assigning(self) -> tuple[Any, bytes, list[Eager]]:
+        """The function, which TensorFlow forgets unless it is held; its name; and the handles that it takes."""
+
+        def assign(*values: Any) -> None:
+            for variable, value in zip(self._written, values, strict=True):
+                tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+
+        specs = [tf.TensorSpec(None, variable.dtype) for variable in self._written]
+        function = tf.function(assign, autograph=False).get_concrete_function(*specs)
+        return function, function.name, function.captured_inputs
 
     def share_again(self, position: int) -> Eager:
         """Read a variable without a copy. After a sparse op on it, each read copies until that is turned off."""
         variable = self._read[position]
         execute("DisableCopyOnRead", [variable.handle], (), 0)
         return execute("ReadVariableOp", [variable.handle], ("dtype", variable.dtype.as_datatype_enum), 1)[0]
-
-
-def _assigning(variables: Sequence[Variable]) -> Any:
-    def assign(*values: Any) -> None:
-        for variable, value in zip(variables, values, strict=True):
-            tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
-
-    specs = [tf.TensorSpec(None, variable.dtype) for variable in variables]
-    return tf.function(assign, autograph=False).get_concrete_function(*specs)
 
 
 class Folded:
