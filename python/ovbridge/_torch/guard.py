@@ -6,20 +6,18 @@ gather. The words only ever save time: where the self-test does not find the exp
 """
 
 import ctypes
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Protocol
 
-import numpy
 import torch
 from torch import Tensor
 
-# Addresses of words: those in objects that the watch keeps alive, then those that are only valid while these hold.
-type Words = tuple[Sequence[int], Sequence[int]]
+from ovbridge._words import KNOWN_INTERPRETER, WORD, Reading, notices
+from ovbridge._words import Words as Words
+from ovbridge._words import dict_words as dict_words
 
-_WORD = 8
 _MAX_POLLED = 24
 _MANAGED_DICT = 1 << 4
 _INLINE_RANK = 5
@@ -36,36 +34,32 @@ def _read(address: int) -> int:
     return ctypes.c_uint64.from_address(address).value
 
 
-def dict_words(items: object) -> Words:
-    return (id(items) + 3 * _WORD,), ()
-
-
 def attribute_words(owner: object, attributes: object) -> Words:
     """The class of an object, the address of its dict where the interpreter manages it, and the dict's version."""
-    pointer = (id(owner) - 3 * _WORD,) if type(owner).__flags__ & _MANAGED_DICT else ()
-    return (id(owner) + _WORD, *pointer, id(attributes) + 3 * _WORD), ()
+    pointer = (id(owner) - 3 * WORD,) if type(owner).__flags__ & _MANAGED_DICT else ()
+    return (id(owner) + WORD, *pointer, id(attributes) + 3 * WORD), ()
 
 
 def list_words(items: list[Any]) -> Words:
-    first = _read(id(items) + 3 * _WORD)
-    return (id(items) + 2 * _WORD, id(items) + 3 * _WORD), range(first, first + list.__len__(items) * _WORD, _WORD)
+    first = _read(id(items) + 3 * WORD)
+    return (id(items) + 2 * WORD, id(items) + 3 * WORD), range(first, first + list.__len__(items) * WORD, WORD)
 
 
 def set_words(members: object) -> Words:
     """The count, the size and the address of the table, and the member in each of its entries."""
-    mask, table = _read(id(members) + 4 * _WORD), _read(id(members) + 5 * _WORD)
-    return range(id(members) + 3 * _WORD, id(members) + 6 * _WORD, _WORD), range(
-        table, table + (mask + 1) * 2 * _WORD, 2 * _WORD
+    mask, table = _read(id(members) + 4 * WORD), _read(id(members) + 5 * WORD)
+    return range(id(members) + 3 * WORD, id(members) + 6 * WORD, WORD), range(
+        table, table + (mask + 1) * 2 * WORD, 2 * WORD
     )
 
 
 def cell_words(cell: object) -> Words:
-    return (id(cell) + 2 * _WORD,), ()
+    return (id(cell) + 2 * WORD,), ()
 
 
 def function_words(function: object) -> Words:
     """The code, the defaults and the defaults of keywords."""
-    return range(id(function) + 6 * _WORD, id(function) + 9 * _WORD, _WORD), ()
+    return range(id(function) + 6 * WORD, id(function) + 9 * WORD, WORD), ()
 
 
 def tensor_words(tensor: Tensor) -> Words | None:
@@ -74,65 +68,24 @@ def tensor_words(tensor: Tensor) -> Words | None:
         return None
     fields = (2, 8, *range(9, 9 + rank), *range(14, 14 + rank), 19, 21)
     start = tensor._cdata
-    return (id(tensor) + 2 * _WORD,), [start + field * _WORD for field in fields]
+    return (id(tensor) + 2 * WORD,), [start + field * WORD for field in fields]
 
 
 def storage_words(storage: torch.UntypedStorage) -> Words:
     """The address of the data, and its deleter, which is what marks it as copy-on-write."""
-    return (storage._cdata + 2 * _WORD, storage._cdata + 3 * _WORD), ()
-
-
-@cache
-def _gather() -> Callable[[Any], Any]:
-    """Reads the words at an array of indices, as `_indices` makes them."""
-    memory = (ctypes.c_uint64 * (1 << 56)).from_address(_WORD)
-    return numpy.frombuffer(memory, numpy.uint64).__getitem__
-
-
-def _indices(addresses: list[int]) -> Any:
-    return numpy.array(addresses, numpy.int64) // _WORD - 1
-
-
-class _Reading:
-    """The words of some watches, as they were at one moment."""
-
-    def __init__(self, all_words: Sequence[Words]) -> None:
-        self._gather = _gather()
-        self._counts = [len(near) for near, _ in all_words]
-        self._near = _indices([address for near, _ in all_words for address in near])
-        self._far = _indices([address for _, far in all_words for address in far])
-        self._near_values = self._gather(self._near).tobytes()
-        self._far_values = self._gather(self._far).tobytes()
-
-    def holds(self) -> bool:
-        gather = self._gather
-        return bool(
-            gather(self._near).tobytes() == self._near_values and gather(self._far).tobytes() == self._far_values
-        )
-
-    def moved(self) -> set[int]:
-        """The positions of the watches whose first group of words has moved."""
-        differs = self._gather(self._near) != numpy.frombuffer(self._near_values, numpy.uint64)
-        return set(numpy.repeat(range(len(self._counts)), self._counts)[differs].tolist())
-
-
-def _notices(words: Words | None, change: Callable[[], object]) -> bool:
-    reading = _Reading([words or ((), ())])
-    held = reading.holds()
-    change()
-    return held and not reading.holds()
+    return (storage._cdata + 2 * WORD, storage._cdata + 3 * WORD), ()
 
 
 @cache
 def words_are_reliable() -> bool:
     """Whether this Python and this PyTorch lay their objects out as the functions above assume."""
-    if sys.implementation.name != "cpython" or sys.version_info[:2] != (3, 12) or sys.maxsize < 1 << 62:
+    if not KNOWN_INTERPRETER:
         return False
     with torch.inference_mode(False):
         base = torch.zeros(4, 4)
         tensor, owner, items, cell = base[:3, :3], torch.nn.Identity(), [0], (lambda: base).__closure__
         members = {0}
-        if cell is None or _read(id(tensor) + 2 * _WORD) != tensor._cdata:
+        if cell is None or _read(id(tensor) + 2 * WORD) != tensor._cdata:
             return False
         views: list[Callable[[Tensor], Tensor]] = [
             lambda t: t.t(),
@@ -144,20 +97,20 @@ def words_are_reliable() -> bool:
         ]
 
         def swaps(view: Callable[[Tensor], Tensor]) -> bool:
-            return _notices(tensor_words(tensor), lambda: setattr(tensor, "data", view(tensor)))
+            return notices(tensor_words(tensor), lambda: setattr(tensor, "data", view(tensor)))
 
         return (
             all(map(swaps, views))
-            and _notices(storage_words(base.untyped_storage()), lambda: torch._lazy_clone(base))
-            and _notices(storage_words(base.untyped_storage()), base.zero_)
-            and _notices(dict_words(vars(owner)), owner.eval)
-            and _notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__dict__", dict(vars(owner))))
-            and _notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__class__", torch.nn.Tanh))
-            and _notices(list_words(items), lambda: items.__setitem__(0, 1))
-            and _notices(set_words(members), lambda: members.symmetric_difference_update({0, 1}))
-            and _notices(function_words(views[0]), lambda: setattr(views[0], "__code__", views[1].__code__))
-            and _notices(function_words(views[0]), lambda: setattr(views[0], "__defaults__", (0,)))
-            and _notices(cell_words(cell[0]), lambda: setattr(cell[0], "cell_contents", None))
+            and notices(storage_words(base.untyped_storage()), lambda: torch._lazy_clone(base))
+            and notices(storage_words(base.untyped_storage()), base.zero_)
+            and notices(dict_words(vars(owner)), owner.eval)
+            and notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__dict__", dict(vars(owner))))
+            and notices(attribute_words(owner, vars(owner)), lambda: setattr(owner, "__class__", torch.nn.Tanh))
+            and notices(list_words(items), lambda: items.__setitem__(0, 1))
+            and notices(set_words(members), lambda: members.symmetric_difference_update({0, 1}))
+            and notices(function_words(views[0]), lambda: setattr(views[0], "__code__", views[1].__code__))
+            and notices(function_words(views[0]), lambda: setattr(views[0], "__defaults__", (0,)))
+            and notices(cell_words(cell[0]), lambda: setattr(cell[0], "cell_contents", None))
         )
 
 
@@ -168,7 +121,7 @@ class Guard:
         self._watches = watches
         self._noisy: set[Watch] = set()
         # One attribute, so that other threads see a consistent state: the reading, its watches, and the others.
-        self._state: tuple[_Reading | None, list[Watch], list[Watch]] = (None, [], [])
+        self._state: tuple[Reading | None, list[Watch], list[Watch]] = (None, [], [])
 
     def holds(self) -> bool:
         reading, _, polled = self._state
@@ -187,7 +140,7 @@ class Guard:
         if len(moved) + len(self._noisy) <= _MAX_POLLED:
             self._noisy.update(moved)
         words = {watch: None if watch in self._noisy else watch.words() for watch in watches}
-        reading = _Reading([found for found in words.values() if found])
+        reading = Reading([found for found in words.values() if found])
         # Another thread may have changed something between the question and the reading.
         if threading.active_count() > 1 and not all(watch.unchanged() for watch in watches):
             return False

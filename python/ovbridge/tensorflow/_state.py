@@ -16,6 +16,7 @@ import keras
 import numpy
 import tensorflow as tf
 
+from ovbridge._words import KNOWN_INTERPRETER, Reading, dict_words, notices
 from ovbridge.tensorflow._results import Untraceable
 
 MAX_OBJECTS = 100_000
@@ -84,6 +85,9 @@ class State:
         for module in self._modules:  # Only now are all the names known by which code may reach into it.
             self._watch_names(vars(module), self._mentioned & vars(module).keys())
             self._walk()
+        # A proxy, such as TensorFlow wraps a module's dicts in, has no version.
+        self._have_versions = _versions_move() and all(issubclass(type(each), dict) for each in self._dicts)
+        self._versions: Reading | None = None
 
     def _walk(self) -> None:
         while self._todo:
@@ -190,14 +194,21 @@ class State:
         return self._dicts_hold() and all(same(read(), old) for read, old, same, _ in self._others)
 
     def _dicts_hold(self) -> bool:
-        # Equal values are nearly always the same objects, which a dict does not go on to compare.
-        with contextlib.suppress(Exception):
-            if self._dicts == self._copies:
-                return True
-        if any(map(self._changed_keys, self._dicts, self._copies)):
-            return False
-        self._copies = list(map(dict, self._dicts))
+        if self._versions and self._versions.holds():
+            return True
+        versions = Reading([*map(dict_words, self._dicts)]) if self._have_versions else None
+        if not self._are_equal():
+            if any(map(self._changed_keys, self._dicts, self._copies)):
+                return False
+            self._copies = list(map(dict, self._dicts))
+        self._versions = versions
         return True
+
+    def _are_equal(self) -> bool:
+        """Equal values are nearly always the same objects, which a dict does not go on to compare."""
+        with contextlib.suppress(Exception):
+            return self._dicts == self._copies
+        return False
 
     def restore(self) -> None:
         """Undo what tracing has done, which may have left symbolic tensors behind."""
@@ -212,6 +223,12 @@ class State:
         for read, old, same, put in self._others:
             if not same(read(), old):
                 put(old)
+
+
+@functools.cache
+def _versions_move() -> bool:
+    probe = {0: 0}
+    return KNOWN_INTERPRETER and notices(dict_words(probe), lambda: probe.update({0: 1}))
 
 
 @functools.cache
