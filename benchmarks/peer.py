@@ -24,8 +24,6 @@ ffi.cdef("""
     const char* ov_get_last_err_msg(void);
 """)
 
-PROPERTIES = [b"INFERENCE_PRECISION_HINT", b"f32", b"PERFORMANCE_HINT", b"LATENCY"]
-
 
 def openvino_library() -> Path:
     return next(Path(sys.prefix, "lib").glob("libopenvino_c.so.*"))
@@ -34,11 +32,12 @@ def openvino_library() -> Path:
 class Peer:
     """A request whose tensors are bound once, so that a call is one inference and no more."""
 
-    def __init__(self, path: Path, example: Tensor) -> None:
+    def __init__(self, path: Path, example: Tensor, arithmetic: str = "f32") -> None:
         lib = self._lib = ffi.dlopen(str(openvino_library()))
         self._core = ffi.gc(self._get(lib.ov_core_create), lib.ov_core_free)
         out = ffi.new("void**")
-        properties = [ffi.new("char[]", text) for text in PROPERTIES]
+        settings = ["INFERENCE_PRECISION_HINT", arithmetic, "PERFORMANCE_HINT", "LATENCY"]
+        properties = [ffi.new("char[]", text.encode()) for text in settings]
         self._check(
             lib.ov_core_compile_model_from_file(
                 self._core, os.fsencode(path), b"CPU", len(properties), out, *properties

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import cases
 import dynamo
+import precision
 import sentences
 import table
 import tensorflow_cases
@@ -19,7 +20,16 @@ import training
 from peer import openvino_library
 from table import Row
 
-CASES = ["start-up", *cases.CNNS, "minilm", "mlp", "sentences", *training.CASES, *tensorflow_cases.CASES]
+CASES = [
+    "start-up",
+    *cases.CNNS,
+    "minilm",
+    "mlp",
+    "sentences",
+    *training.CASES,
+    *precision.CASES,
+    *tensorflow_cases.CASES,
+]
 LANGUAGES = ["python", "csharp"]
 CSHARP = Path(__file__).parent / "csharp/bin/Release/net10.0/Benchmarks.dll"
 
@@ -36,7 +46,7 @@ def unpacked(folder: Path, chosen: list[str], scratch: Path) -> Path:
 
 def measure_csharp(chosen: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
     job = {
-        "cases": [case for case in chosen if case not in ("minilm", *tensorflow_cases.CASES)],
+        "cases": [case for case in chosen if case not in ("minilm", *precision.PYTHON_ONLY, *tensorflow_cases.CASES)],
         "peer": peer and str(peer),
         "openvino": str(openvino_library()),
         "sentences": sentences.batches(minilm),
@@ -52,16 +62,17 @@ def select(group: Iterable[str], words: list[str]) -> list[str]:
 
 
 def measure(words: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
-    chosen = select(CASES, words)
+    chosen = precision.possible(select(CASES, words))
     if not chosen:
         return
     languages = [language for language in LANGUAGES if language in words] or LANGUAGES
     with tempfile.TemporaryDirectory() as scratch:
-        peer = peer and unpacked(peer, chosen, Path(scratch))
+        peer = peer and unpacked(peer, [*map(precision.peer_file, chosen)], Path(scratch))
         if "python" in languages:
             yield from tensorflow_cases.measure(chosen)
             for case in [case for case in chosen if case not in tensorflow_cases.CASES]:
-                yield from training.measure(case) if case in training.CASES else cases.measure(case, peer, minilm)
+                module = precision if case in precision.CASES else cases
+                yield from training.measure(case) if case in training.CASES else module.measure(case, peer, minilm)
         if "csharp" in languages:
             yield from measure_csharp(chosen, peer, minilm)
 
@@ -89,7 +100,7 @@ def main() -> int:
     tuning = [
         f"{name}={value}" for name, value in os.environ.items() if name.startswith(("OMP_", "GOMP_", "OVBRIDGE_"))
     ]
-    print(f"Medians on {os.cpu_count()} cores, at f32.", *tuning, end="\n\n")
+    print(f"Medians on {os.cpu_count()} cores, at f32 unless a case names a precision.", *tuning, end="\n\n")
     if select(CASES, arguments.words):
         print(table.HEADER)
     rows = []

@@ -30,10 +30,11 @@ class Row:
     compiles: int
     on_openvino: bool
     """Whether replays served the calls, with nothing falling back."""
+    tolerance: float = TOLERANCE
 
     @property
     def correct(self) -> bool:
-        return self.error <= TOLERANCE
+        return self.error <= self.tolerance
 
     def target(self) -> tuple[str, bool]:
         """What the case must reach, and whether it did."""
@@ -63,7 +64,7 @@ class Row:
             self.language,
             duration(self.eager),
             duration(self.ovbridge),
-            "" if self.case == "start-up" else f"{self.eager / self.ovbridge:.2f}x",
+            "" if self.case in ("start-up", "calibration") else f"{self.eager / self.ovbridge:.2f}x",
             duration(self.peer) if self.peer else "",
             f"{self.error:.0e}",
             target,

@@ -38,7 +38,7 @@ add_custom_command(
 add_custom_target(bindings ALL DEPENDS bindings/_abi.py bindings/Native.g.cs)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-     abi/*.cpp base/*.cpp function/*.cpp graph/*.cpp lower/*.cpp plan/*.cpp report/*.cpp rewrite/*.cpp runtime/*.cpp
+     abi/*.cpp base/*.cpp function/*.cpp graph/*.cpp lower/*.cpp plan/*.cpp precision/*.cpp report/*.cpp rewrite/*.cpp runtime/*.cpp
      trace/*.cpp train/*.cpp write/*.cpp)
 # A square root that may set errno is not vectorised.
 set_source_files_properties(train/update.cpp PROPERTIES COMPILE_OPTIONS

@@ -9,7 +9,8 @@ internal sealed record Job(string[] Cases, string? Peer, string Openvino, Dictio
 
 /// <summary>The twin of Row in table.py.</summary>
 internal sealed record Row(
-    string Case, string Language, double Eager, double Ovbridge, double? Peer, double Error, long Compiles, bool OnOpenvino);
+    string Case, string Language, double Eager, double Ovbridge, double? Peer, double Error, long Compiles, bool OnOpenvino,
+    double Tolerance = 1e-4);
 
 /// <summary>The C# cases. Each calls OvBridge as a user would, with default options.</summary>
 internal static class Cases
@@ -22,6 +23,7 @@ internal static class Cases
         "sentences" => Varying(job.Sentences),
         "mlp" => [Steady(name, Models.Mlp(), () => randn(1, 64), null)],
         _ when name.StartsWith("train-", StringComparison.Ordinal) => Training.Measure(name),
+        _ when name.Split('-') is [var precision and ("int8" or "bf16"), var cnn] => [Lowered(precision, cnn, job.Peer)],
         _ => [Steady(name, Models.Cnn(name), Models.Image, job.Peer)],
     };
 
@@ -33,6 +35,29 @@ internal static class Cases
         using Peer? peer = peerFolder is null ? null : new Peer(Path.Combine(peerFolder, $"{name}.xml"), x[0].bytes);
         Times times = Timing.Compare(() => Serve(model, x), () => Serve(fast, x), peer is null ? null : peer.Infer);
         return Checked(name, times, model, fast, fast.Report, [sample()]);
+    }
+
+    /// <summary>With the gate open. On a new input, the L2 error must be near what the gate has reported.</summary>
+    private static Row Lowered(string precision, string cnn, string? peerFolder)
+    {
+        Model model = Models.Cnn(cnn);
+        Tensor[] x = [Models.Image()];
+        using var fast = model.Compile(new()
+        {
+            Precision = precision,
+            Calibration = Enumerable.Range(0, 8).Select(_ => Models.Image()),
+            MaxError = double.PositiveInfinity,
+        });
+        WarmUp(fast, fast.Report, x);
+        (string file, string arithmetic) = precision == "int8" ? ($"{cnn}_int8.xml", "f32") : ($"{cnn}.xml", precision);
+        using Peer? peer = peerFolder is null ? null : new Peer(Path.Combine(peerFolder, file), x[0].bytes, arithmetic);
+        Times times = Timing.Compare(() => Serve(model, x), () => Serve(fast, x), peer is null ? null : peer.Infer, rounds: 4);
+        Tensor fresh = Models.Image(), expected = model.call(fresh);
+        return Checked($"{precision}-{cnn}", times, model, fast, fast.Report, [fresh]) with
+        {
+            Error = ((fast.call(fresh) - expected).norm() / expected.norm()).item<float>(),
+            Tolerance = 2 * fast.Report().Error,
+        };
     }
 
     /// <summary>From an eager ResNet-50 to the first compiled result. As the first case, it loads OpenVINO too.</summary>

@@ -11,11 +11,11 @@ internal sealed unsafe partial class Peer : IDisposable
     private readonly nint _model;
     private readonly nint _request;
 
-    public Peer(string path, ReadOnlySpan<byte> input)
+    public Peer(string path, ReadOnlySpan<byte> input, string arithmetic = "f32")
     {
         Check(ov_core_create(out _core));
         Check(ov_core_compile_model_from_file(
-            _core, path, "CPU", 4, out _model, "INFERENCE_PRECISION_HINT", "f32", "PERFORMANCE_HINT", "LATENCY"));
+            _core, path, "CPU", 4, out _model, "INFERENCE_PRECISION_HINT", arithmetic, "PERFORMANCE_HINT", "LATENCY"));
         Check(ov_compiled_model_create_infer_request(_model, out _request));
         Check(ov_infer_request_get_input_tensor(_request, out nint tensor));
         Check(ov_tensor_get_byte_size(tensor, out nint size));

@@ -1,3 +1,4 @@
+using System.Collections;
 using System.Text.Json;
 using System.Text.Json.Serialization;
 
@@ -39,8 +40,28 @@ public sealed record Options
     /// <summary>An OpenVINO device, such as <c>GPU</c> or <c>AUTO</c>. The default is <c>CPU</c>.</summary>
     public string? Device { get; init; }
 
-    /// <summary>The precision to compute in: <c>f32</c>.</summary>
+    /// <summary>
+    /// <c>f32</c> (the default), <c>bf16</c>, <c>f16</c>, <c>int8</c>, <c>int8-weights</c>, <c>int4-weights</c> or
+    /// <c>auto</c>.
+    /// </summary>
     public string? Precision { get; init; }
+
+    /// <summary>
+    /// Sample inputs for a lower precision: a <c>DataLoader</c>, or any sequence of tensors, or of tuples, lists or
+    /// dictionaries of them. Tensors beyond those of a call are labels.
+    /// </summary>
+    [JsonIgnore]
+    public IEnumerable? Calibration { get; init; }
+
+    /// <summary>The relative L2 error that a lower precision may cost on any output. The default is 0.05.</summary>
+    [JsonNumberHandling(JsonNumberHandling.AllowNamedFloatingPointLiterals)]
+    public double? MaxError { get; init; }
+
+    /// <summary>
+    /// Measures the error in place of the L2 norm, as <c>(actual, expected)</c> or <c>(actual, expected, labels)</c>.
+    /// </summary>
+    [JsonIgnore]
+    public Delegate? Metric { get; init; }
 
     /// <summary>If false, what cannot run on OpenVINO throws <see cref="UnsupportedOpException"/>.</summary>
     public bool? Fallback { get; init; }

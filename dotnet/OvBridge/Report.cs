@@ -40,6 +40,12 @@ public sealed class Report
     /// <summary>The precision that OpenVINO computes in.</summary>
     public string Precision => _document.Precision;
 
+    /// <summary>The error that the accuracy gate measured for the precision, or 0 at f32.</summary>
+    public double Error => _document.Error;
+
+    /// <summary>The layers that the accuracy gate keeps in f32, by the paths of their modules.</summary>
+    public IReadOnlyList<string> KeptInFloat => _document.KeptInFloat;
+
     /// <summary>What else is worth knowing, such as an unknown name in <see cref="Options.DisabledOps"/>.</summary>
     public IReadOnlyList<string> Notes => _document.Notes;
 
@@ -91,6 +97,8 @@ internal sealed record ReportDocument(
     long Compiles,
     long Replays,
     string Precision,
+    double Error,
+    string[] KeptInFloat,
     string[] Notes,
     Dictionary<string, double> SecondsByModule,
     Dictionary<string, double> SecondsByOp);

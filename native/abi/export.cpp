@@ -13,7 +13,7 @@ using namespace ovb::abi;  // NOLINT(google-build-using-namespace)
 
 struct ovb_draft {
   std::unique_ptr<write::Draft> files;
-  Options options;
+  double allowed_error;
   std::string path;
   std::string json;
 };
@@ -49,14 +49,15 @@ ovb_error* ovb_trace_export(ovb_trace* trace, ovb_trace** side_traces, int64_t s
   return guarded([&] {
     not_null(out, "out") = nullptr;
     const auto eager = finished(&trace, 1)[0];
-    const Options& options = not_null(trace->function.get(), "the trace's function").options();
+    const function::Function& function = not_null(trace->function.get(), "the trace's function");
     const std::string_view file = utf8(path, "path");
     const auto program = program_to_export(trace->attempt, finished(side_traces, side_count));
-    auto files = plan::export_model(*program, *eager, tensors(inputs, count, "inputs"), trace->reasons, options,
-                                    std::u8string(file.begin(), file.end()));
+    auto [files, allowed_error] =
+        plan::export_model(*program, *eager, tensors(inputs, count, "inputs"), trace->reasons, function.tuner(),
+                           function.reporter(), std::u8string(file.begin(), file.end()));
     const std::u8string place = files->path().u8string();
-    std::string json = describe_draft(*program, options, *files);
-    *out = new ovb_draft{std::move(files), options, {place.begin(), place.end()}, std::move(json)};
+    std::string json = describe_draft(*program, function.options(), *files);
+    *out = new ovb_draft{std::move(files), allowed_error, {place.begin(), place.end()}, std::move(json)};
   });
 }
 
@@ -78,8 +79,8 @@ ovb_error* ovb_draft_write(ovb_draft* draft, const void* data, int64_t size) {
 ovb_error* ovb_draft_check(const ovb_draft* draft, ovb_trace* trace, const char* runner, const ovb_tensor* results,
                            int64_t count) {
   return guarded([&] {
-    plan::check_exported(tensors(results, count, "results"), *finished(&trace, 1)[0], not_null(draft, "draft").options,
-                         utf8(runner, "runner"));
+    plan::check_exported(tensors(results, count, "results"), *finished(&trace, 1)[0],
+                         not_null(draft, "draft").allowed_error, utf8(runner, "runner"));
   });
 }
 

@@ -1,5 +1,6 @@
 #include "base/options.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <charconv>
@@ -11,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/platform.h"
+#include "base/precision.h"
 #include "base/strings.h"
 
 namespace ovb {
@@ -81,11 +83,32 @@ void read_device(const Json& value, Options& options) {
   expect(!options.device.empty());
 }
 
+// In the order of the enum. The first of each row is its name.
+constexpr std::array<std::array<std::string_view, 3>, 7> kPrecisions = {
+    {{"f32", "fp32", "float32"},
+     {"bf16", "bfloat16"},
+     {"f16", "fp16", "float16"},
+     {"int8", "i8"},
+     {"int8-weights", "int8_weights", "int8weights"},
+     {"int4-weights", "int4_weights", "int4weights"},
+     {"auto"}}};
+
 void read_precision(const Json& value, Options& options) {
   const std::string typed = word(value);
-  expect(typed == "f32" || typed == "fp32" || typed == "float32");
-  options.precision = Precision::f32;
+  const auto* found =
+      std::ranges::find_if(kPrecisions, [&](const auto& names) { return std::ranges::count(names, typed) > 0; });
+  expect(!typed.empty() && found != kPrecisions.end());
+  options.precision = static_cast<Precision>(found - kPrecisions.begin());
 }
+
+void read_max_error(const Json& value, Options& options) {
+  const std::string typed = word(value);
+  const auto [end, error] = std::from_chars(typed.data(), typed.data() + typed.size(), options.max_error);
+  expect(error == std::errc() && end == typed.data() + typed.size() && options.max_error >= 0);
+}
+
+// Only a host can hold such a value, and it keeps it to itself.
+void refuse_value(const Json& /*value*/, Options& /*options*/) { expect(false); }
 
 void read_placement(const Json& value, Options& options) {
   const std::string typed = word(value);
@@ -189,7 +212,10 @@ struct Option {
 
 constexpr std::array kOptions = {
     Option{"device", R"(an OpenVINO device, such as "CPU", "GPU", "NPU" or "AUTO")", read_device},
-    Option{"precision", R"("f32")", read_precision},
+    Option{"precision", R"("f32", "bf16", "f16", "int8", "int8-weights", "int4-weights" or "auto")", read_precision},
+    Option{"calibration", "sample inputs, given to compile or export", refuse_value},
+    Option{"max_error", "a number from 0 up, such as 0.05", read_max_error},
+    Option{"metric", "a function, given to compile or export", refuse_value},
     Option{"fallback", "true or false", [](const Json& value, Options& options) { options.fallback = flag(value); }},
     Option{"placement", R"("fastest" or "openvino")", read_placement},
     Option{"min_region_ops", "a whole number from 0 (automatic) up",
@@ -279,6 +305,8 @@ Switch Switch::fixed(bool on) { return Switch(&fixed_switches.at(on ? 1 : 0)); }
 Switch Switch::following(bool unless_configured) { return Switch(&following_switches.at(unless_configured ? 1 : 0)); }
 
 Switch::operator bool() const { return std::atomic_ref(*state_).load(std::memory_order_relaxed) != 0; }
+
+std::string_view name(Precision precision) { return kPrecisions.at(static_cast<size_t>(precision))[0]; }
 
 Options Options::parse(std::string_view json) {
   const Json arguments = checked(json);

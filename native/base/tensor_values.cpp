@@ -121,24 +121,37 @@ bool equal_values(const Tensor& a, const Tensor& b) {
                                                     : numbers(a) == numbers(b);
 }
 
-double relative_error(const Tensor& actual, const Tensor& expected) {
-  if (actual.dtype != expected.dtype || !std::ranges::equal(sizes(actual), sizes(expected))) return kInfinity;
+Distance& Distance::operator+=(const Distance& other) {
+  squared_error += other.squared_error;
+  squared_norm += other.squared_norm;
+  unequal += other.unequal;
+  count += other.count;
+  return *this;
+}
+
+double Distance::relative() const { return squared_error == 0 ? 0 : std::sqrt(squared_error / squared_norm); }
+double Distance::share() const { return unequal == 0 ? 0 : unequal / count; }
+
+Distance distance(const Tensor& actual, const Tensor& expected) {
+  constexpr Distance kApart{.squared_error = kInfinity, .unequal = kInfinity};
+  if (actual.dtype != expected.dtype || !std::ranges::equal(sizes(actual), sizes(expected))) return kApart;
   const Bytes ours = row_major_bytes(actual);
   const Bytes theirs = row_major_bytes(expected);
   return with_numbers(dtype(expected), [&](const auto& number, size_t width) {
-    double error = 0;
-    double norm = 0;
-    for (size_t i = 0; i < theirs.size() / width; ++i) {
+    const size_t count = theirs.size() / width;
+    Distance found{.count = static_cast<double>(count)};
+    for (size_t i = 0; i < count; ++i) {
       const double a = number(ours, i);
       const double b = number(theirs, i);
       if (std::isfinite(a) && std::isfinite(b)) {
-        error += (a - b) * (a - b);
-        norm += b * b;
+        found.squared_error += (a - b) * (a - b);
+        found.squared_norm += b * b;
+        found.unequal += a != b ? 1 : 0;
       } else if (a != b && !(std::isnan(a) && std::isnan(b))) {
-        return kInfinity;
+        return kApart;
       }
     }
-    return error == 0 ? 0 : std::sqrt(error / norm);
+    return found;
   });
 }
 

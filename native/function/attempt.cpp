@@ -5,6 +5,7 @@
 #include "base/distance.h"
 #include "function/function.h"
 #include "plan/inference_failure.h"
+#include "plan/tuning.h"
 #include "trace/compare.h"
 #include "trace/generalise.h"
 #include "trace/pins.h"
@@ -90,6 +91,7 @@ Decision Function::submit(Attempt& attempt, std::span<const std::shared_ptr<cons
   reporter_->traced();
   const Trace& trace = *attempt.trace;
   if (trace.abandoned) return retreat(attempt, *trace.abandoned);
+  if (trace.gradients.empty() && !plan::is_quantized(trace)) tuner_->require_calibration();
   {
     const std::lock_guard lock(mutex_);
     const std::vector<Tensor> inputs = input_tensors(trace);
@@ -222,8 +224,14 @@ Decision Function::build(Attempt& attempt) {
   Signature signature(trace);
   for (const trace::Guard& guard : regions.guards()) signature.add_guard(guard.condition);
   try {
-    plan::Program program = assemble(trace, regions, options_);
-    backward.attach(program, signature, reporter_);
+    open_gate(attempt);
+    plan::Program program = assemble(trace, regions, options_, attempt.gate);
+    backward.attach(program, signature, reporter_, attempt.gate);
+    if (is_tuning(attempt)) {
+      if (tuner_->defers(*attempt.gate)) return {};
+      attempt.gate->start("", 0);
+      if (attempt.gate->verdict()) return build(attempt);
+    }
     if (program.has_regions) reporter_->compiled();
     const bool dense = has_dense_inputs(trace, program);
     candidate.plan = std::make_shared<plan::Plan>(std::move(program), std::move(signature), reporter_, dense);
@@ -270,8 +278,12 @@ Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std
   }
   const std::vector<trace::Result>& expected = attempt.trace->results;
   if (!failure && results.size() != expected.size()) failure = "it has other results than eager";
+  if (is_tuning(attempt)) return judge(attempt, results, failure);
+  // A value near the middle of a quantizer's step may round either way.
+  const bool is_close = !failure && plan::is_quantized(*attempt.trace) &&
+                        plan::trial_error(*attempt.trace, expected, results) <= options_.max_error;
   const train::GradientCheck check(*attempt.trace);
-  for (size_t i = 0; !failure && i < expected.size(); ++i) {
+  for (size_t i = 0; !failure && !is_close && i < expected.size(); ++i) {
     if (const auto why = check.difference(results[i], expected[i]))
       failure = text("result ", i, " is not eager's: ", *why);
     if (failure && attempt.trace->gradients.contains(expected[i].value) && try_another_batch(attempt)) return {};
@@ -291,6 +303,9 @@ Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std
 void Function::publish(Attempt& attempt) {
   Variant variant = std::move(attempt.candidate.value());
   attempt.candidate.reset();
+  if (plan::is_quantized(*variant.trace)) variant.plan->summary().precision = "int8";
+  if (attempt.gate != nullptr && !attempt.gate->terms().rehearsal)
+    plan::describe(tuner_->explain(*attempt.gate), options_, variant.plan->summary());
   variant.plan->publish();
   reporter_->placed(variant.plan->program().summary);
 

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "plan/inference_failure.h"
+#include "precision/tuner.h"
 #include "runtime/model.h"
 
 namespace ovb::function {
@@ -23,7 +24,8 @@ constexpr double kMaxInferenceFailures = 2;
 Function::Function(Options options, std::string module, const Function* parent)
     : options_(std::move(options)),
       module_(std::move(module)),
-      reporter_(std::make_shared<plan::Reporter>(parent != nullptr ? parent->reporter_.get() : nullptr, module_)) {
+      reporter_(std::make_shared<plan::Reporter>(parent != nullptr ? parent->reporter_.get() : nullptr, module_)),
+      tuner_(parent != nullptr ? parent->tuner_ : std::make_shared<precision::Tuner>(options_)) {
   if (parent != nullptr) options_.dynamic.clear();  // It speaks of the parent's arguments.
   if (parent == nullptr && options_.enabled && !runtime::is_forked()) runtime::require_device(options_.device);
 }
@@ -121,6 +123,7 @@ void Function::drop(int64_t key, bool weights_changed) {
   contexts_.erase(found);
   if (!weights_changed) return;
   context(key).weight_changes = changes;
+  tuner_->weights_changed();
   log::info(text("The weights of ", reporter_->subject(), " have changed, so it is traced again."));
 }
 

@@ -6,6 +6,10 @@
 #include "function/shapes.h"
 #include "plan/plan.h"
 
+namespace ovb::precision {
+class Tuner;
+}
+
 namespace ovb::function {
 
 struct Decision {
@@ -42,6 +46,7 @@ struct Attempt {
   std::optional<Variant> candidate = {};
   plan::Lessons lessons = {};
   int amendments = 0;
+  std::shared_ptr<precision::Gate> gate = {};
 };
 
 class Function {
@@ -50,6 +55,9 @@ class Function {
 
   const Options& options() const { return options_; }
   const plan::Reporter& reporter() const { return *reporter_; }
+  precision::Tuner& tuner() const { return *tuner_; }
+  // Gives a new function over to a calibration.
+  void rehearse(std::shared_ptr<precision::Gate> gate);
 
   Decision select(int64_t context, std::span<const Tensor> inputs, int64_t attempt);
 
@@ -92,6 +100,9 @@ class Function {
   std::optional<Decision> generalise(Attempt& attempt,
                                      std::span<const std::shared_ptr<const trace::Trace>> side_traces);
   Decision build(Attempt& attempt);
+  void open_gate(Attempt& attempt) const;
+  static bool is_tuning(const Attempt& attempt);
+  Decision judge(Attempt& attempt, std::span<const Tensor> results, const std::optional<std::string>& failure);
   Decision reject(Attempt& attempt, Fallback reason);
   bool try_another_batch(const Attempt& attempt);
   void publish(Attempt& attempt);
@@ -99,6 +110,7 @@ class Function {
   Options options_;
   std::string module_;
   std::shared_ptr<const plan::Reporter> reporter_;
+  std::shared_ptr<precision::Tuner> tuner_;  // Shared with its children.
   std::atomic<bool> tracing_ = false;
   mutable std::mutex mutex_;  // Guards what follows, and is never held while compiling.
   std::map<int64_t, Context> contexts_;

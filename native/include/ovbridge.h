@@ -122,6 +122,41 @@ OVB_API ovb_error* ovb_function_fall_back(ovb_function* function, const char* js
 /* The function's report, which includes its children's and stays up to date. */
 OVB_API ovb_error* ovb_function_report(const ovb_function* function, ovb_report** out);
 
+/* ---- Calibration ---- */
+
+typedef struct ovb_calibration ovb_calibration; /* Belongs to one thread. */
+
+typedef enum ovb_sample_use {
+  OVB_SAMPLE_USE_RUN = 0,   /* Run it. */
+  OVB_SAMPLE_USE_KEEP = 1,  /* Run it, and keep it. */
+  OVB_SAMPLE_USE_ENOUGH = 2 /* Offer no more. */
+} ovb_sample_use;
+
+/* Whether a host that has calibration data should calibrate before the function's next call. */
+OVB_API int32_t ovb_function_wants_calibration(const ovb_function* function);
+
+/* Has the function's later plans follow a finished calibration. NULL says that the data is used up. */
+OVB_API ovb_error* ovb_function_adopt(ovb_function* function, const ovb_calibration* calibration);
+
+/* `rehearsal` is a new function of the same model and options, through which the host runs the samples. */
+OVB_API ovb_error* ovb_calibration_begin(ovb_function* rehearsal, ovb_calibration** out);
+OVB_API void ovb_calibration_free(ovb_calibration* calibration);
+
+/* The tensors of each sample in turn, starting with those of the call that is waiting. Gives an ovb_sample_use. */
+OVB_API ovb_error* ovb_calibration_offer(ovb_calibration* calibration, const ovb_tensor* inputs, int64_t count,
+                                         int64_t* use);
+
+/* After each run of a sample, the tensors of its result, and the user's measure of its error or NULL.
+ * If *again is set, the sample has to run once more. */
+OVB_API ovb_error* ovb_calibration_take(ovb_calibration* calibration, const ovb_tensor* outputs, int64_t count,
+                                        const double* metric, int32_t* again);
+
+/* Once the samples have been offered: which of the kept ones to run next, or -1 when the calibration has finished. */
+OVB_API ovb_error* ovb_calibration_next(ovb_calibration* calibration, int64_t* kept);
+
+/* "stage: details", to show to the user. */
+OVB_API ovb_error* ovb_calibration_progress(ovb_calibration* calibration, char** text);
+
 /* ---- Traces ---- */
 
 /* *out is NULL while another thread traces this function: run eagerly. */

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "plan/plan.h"
+#include "plan/tuning.h"
 #include "report/dump.h"
 #include "rewrite/rewrite.h"
 #include "runtime/model.h"
@@ -12,11 +13,12 @@ namespace {
 
 class Assembler {
  public:
-  Assembler(const trace::Trace& trace, Regions& regions, const Options& options)
+  Assembler(const trace::Trace& trace, Regions& regions, const Options& options, std::shared_ptr<precision::Gate> gate)
       : trace_(&trace),
         regions_(&regions),
         schedule_(&regions.schedule()),
         options_(&options),
+        gate_(std::move(gate)),
         slots_(trace.graph, -1),
         dump_(options, trace) {}
 
@@ -137,17 +139,23 @@ class Assembler {
       if (regions_->needs_limit(region.inputs[i], range)) step.inputs.back().limit = range;
     }
     for (const ValueId id : region.outputs) step.outputs.push_back(end(id));
-    for (size_t i = 0; i < region.probes.size(); ++i) {
-      step.probes.push_back({region.probes[i], network.type(network.outputs[region.outputs.size() + i].port)});
-    }
     if (!network.outputs.empty()) {
       dump_.lowered(network);
       rewrite::simplify(network);
-      const std::optional<rewrite::Machine> machine = runtime::machine_for_rewrites(*options_);
-      if (machine && !regions_->lessons().plain) program_.accelerated |= rewrite::accelerate(network, *machine);
+      std::optional<rewrite::Machine> machine = runtime::machine_for_rewrites(*options_);
+      if (regions_->lessons().plain || is_quantized(*trace_)) machine.reset();
+      step.open = open_region(region, regions_->flow(), gate_, [machine, options = *options_](Network full) {
+        if (machine) rewrite::accelerate(full, *machine);
+        return runtime::Model::compile(full, options);
+      });
+      if (step.open != nullptr) step.rival.reset();
+      if (machine && step.open == nullptr) program_.accelerated |= rewrite::accelerate(network, *machine);
       dump_.rewritten(network);
-      step.model = runtime::Model::compile(network, *options_);
+      if (step.open == nullptr) step.model = runtime::Model::compile(network, *options_);
       program_.has_regions = true;
+    }
+    for (size_t i = 0; i < region.probes.size(); ++i) {
+      step.probes.push_back({region.probes[i], network.type(network.outputs[region.outputs.size() + i].port)});
     }
     network = {};
     program_.steps.push_back({std::move(step)});
@@ -178,6 +186,7 @@ class Assembler {
   Regions* regions_;
   const Schedule* schedule_;
   const Options* options_;
+  std::shared_ptr<precision::Gate> gate_;
   ByValue<Slot> slots_;
   report::Dump dump_;
   std::multimap<ValueId, const trace::Check*> checks_;
@@ -186,8 +195,9 @@ class Assembler {
 
 }  // namespace
 
-Program assemble(const trace::Trace& trace, Regions& regions, const Options& options) {
-  return Assembler(trace, regions, options).run();
+Program assemble(const trace::Trace& trace, Regions& regions, const Options& options,
+                 const std::shared_ptr<precision::Gate>& gate) {
+  return Assembler(trace, regions, options, gate).run();
 }
 
 }  // namespace ovb::plan

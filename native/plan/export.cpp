@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/distance.h"
 #include "plan/obstacles.h"
+#include "plan/tuning.h"
 #include "report/dump.h"
 #include "rewrite/half_weights.h"
 #include "rewrite/rewrite.h"
@@ -74,7 +74,7 @@ runtime::LoadedModel write_model(const Region& region, Format format, const Opti
 }
 
 void verify(const runtime::LoadedModel& model, const trace::Trace& eager, std::span<const Tensor> examples,
-            const Options& options) {
+            double allowed_error) {
   std::vector<runtime::Result> results;
   try {
     for (int run = 0; run < 2; ++run) results = model.run(examples);  // As in the trial of a plan.
@@ -85,32 +85,33 @@ void verify(const runtime::LoadedModel& model, const trace::Trace& eager, std::s
   }
   std::vector<Tensor> tensors;
   std::ranges::transform(results, std::back_inserter(tensors), &runtime::Result::tensor);
-  check_exported(tensors, eager, options, "OpenVINO");
+  check_exported(tensors, eager, allowed_error, "OpenVINO");
 }
 
 }  // namespace
 
-void check_exported(std::span<const Tensor> results, const trace::Trace& eager, const Options& options,
+void check_exported(std::span<const Tensor> results, const trace::Trace& eager, double allowed_error,
                     std::string_view runner) {
   if (results.size() != eager.pure_outputs.size())
     throw Error(OVB_CODE_INVALID_ARGUMENT,
                 text("Expected ", eager.pure_outputs.size(), " results, but found ", results.size(), "."));
+  if (allowed_error > 0 && trial_error(eager, eager.pure_outputs, results) <= allowed_error) return;
   for (size_t i = 0; i < results.size(); ++i) {
-    const Tensor& expected = eager.pure_outputs[i].eager;
-    const auto why = difference(results[i], expected);
-    if (!why || (options.f16_weights && relative_error(results[i], expected) <= options.max_error)) continue;
+    const auto why = difference(results[i], eager.pure_outputs[i].eager);
+    if (!why) continue;
     const std::string name = i < eager.output_names.size() ? eager.output_names[i] : text("output_", i);
     refuse_export(
         {{.cause = text("on the examples, ", runner, "'s `", name, "` is not eager's: ", *why),
-          .remedy = options.f16_weights
-                        ? "export without f16_weights, or raise max_error"
+          .remedy = allowed_error > 0
+                        ? "export at f32 without f16_weights, or raise max_error"
                         : "check that the examples are ordinary, finite inputs, and that the model is in eval mode"}});
   }
 }
 
-std::unique_ptr<write::Draft> export_model(const trace::Trace& program, const trace::Trace& eager,
-                                           std::span<const Tensor> inputs, const std::vector<Fallback>& reasons,
-                                           const Options& options, const std::filesystem::path& path) {
+Drafted export_model(const trace::Trace& program, const trace::Trace& eager, std::span<const Tensor> inputs,
+                     const std::vector<Fallback>& reasons, const precision::Tuner& tuner, const Reporter& reporter,
+                     const std::filesystem::path& path) {
+  const Options& options = tuner.options();
   const Format format = checked_format(path, options);
   const Runner runner = format == Format::torchscript ? Runner::libtorch : Runner::openvino;
   if (eager.abandoned) refuse_abandoned(eager, reasons, options, runner);
@@ -121,16 +122,22 @@ std::unique_ptr<write::Draft> export_model(const trace::Trace& program, const tr
   Regions regions(program, options, Purpose::file, {});
   require_no_obstacles(program, regions, runner);
   auto draft = std::make_unique<write::Draft>(path, options.overwrite);
-  if (runner == Runner::libtorch) return draft;
+  if (runner == Runner::libtorch) return {std::move(draft)};
 
   Region& region = regions.by_stage().at(1);
   dump.lowered(region.network);
   rewrite::simplify(region.network);
+  Summary summary = regions.summary();
+  double allowed_error = tune_file(region, regions.flow(), eager, inputs, tuner, summary);
   dump.rewritten(region.network);
-  if (options.f16_weights) rewrite::store_weights_as_f16(region.network);
-  drop_needless_limits(region.network, program, regions);
-  verify(write_model(region, format, options, *draft), eager, inputs, options);
-  return draft;
+  if (options.f16_weights) {
+    rewrite::store_weights_as_f16(region.network);
+    allowed_error = std::max(allowed_error, options.max_error);
+  }
+  if (summary.precision != "int8") drop_needless_limits(region.network, program, regions);  // Its quantizers drop NaN.
+  verify(write_model(region, format, options, *draft), eager, inputs, allowed_error);
+  if (options.precision != Precision::f32) reporter.placed(summary);
+  return {std::move(draft), allowed_error};
 }
 
 }  // namespace ovb::plan

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "plan/inference_failure.h"
+#include "precision/region.h"
 #include "runtime/model.h"
 
 namespace ovb::plan {
@@ -103,6 +104,11 @@ Plan::Plan(Program program, trace::Signature signature, std::shared_ptr<const Re
 
 void Plan::publish() {
   for (const auto& pass : program_.backward) pass->publish();
+  for (Step& step : program_.steps) {
+    auto* core = std::get_if<CoreStep>(&step.work);
+    if (core != nullptr && core->open && !core->open->is_rehearsal())
+      core->model = std::exchange(core->open, {})->model();
+  }
   published_ = true;
 }
 
@@ -141,7 +147,7 @@ void Plan::check_input(const CoreStep::Input& input, const Tensor& tensor) const
 
 void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std::vector<Tensor>& inputs,
                       std::vector<Tensor>& outputs) const {
-  if (step.model == nullptr) return;
+  if (!step.has_region()) return;
   for (const int64_t symbol : step.symbols) {
     inputs.push_back(row_major(DType::i64, {}, const_cast<int64_t*>(&sizes[static_cast<size_t>(symbol)])));
   }
@@ -150,10 +156,14 @@ void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std:
     Tensor& tensor = outputs.emplace_back(dense(probe.type.dtype, probe.type.shape, sizes, nullptr));
     tensor.data = answers.emplace_back(static_cast<size_t>(element_count(tensor) * item_size(dtype(tensor)))).data();
   }
-  // A fault in the plugin's reuse of memory shows only from the second run on, so a trial judges that one.
-  if (!published_) infer(*step.model, inputs, outputs, *reporter_);
-  infer(*step.model, inputs, outputs, *reporter_);
-  if (published_ && step.model->is_profiled()) reporter_->timed(program_.summary, &step, step.model->counters());
+  if (step.open != nullptr) {
+    step.open->run(inputs, outputs, !published_);
+  } else {
+    // A fault in the plugin's reuse of memory shows only from the second run on, so a trial judges that one.
+    if (!published_) infer(*step.model, inputs, outputs, *reporter_);
+    infer(*step.model, inputs, outputs, *reporter_);
+    if (published_ && step.model->is_profiled()) reporter_->timed(program_.summary, &step, step.model->counters());
+  }
   for (size_t i = 0; i < answers.size(); ++i) {
     const CoreStep::Probe& probe = step.probes[i];
     if (probe.type.dtype == DType::boolean) {
@@ -180,7 +190,7 @@ void Plan::run_step(size_t index, std::span<const int64_t> sizes, std::span<cons
     if (input.expected && copy_of(given) != *input.expected)
       fail(input.place, "the value differs from the one that was traced");
     Tensor& tensor = inputs.emplace_back(in_memory_order(input, given));
-    if (step->model != nullptr && !is_row_major(tensor)) {
+    if (step->has_region() && !is_row_major(tensor)) {
       void* copy = copies.emplace_back(copy_of(tensor)).data();
       tensor = row_major(dtype(tensor), ovb::sizes(tensor), copy);
     }

@@ -12,6 +12,11 @@ namespace ovb::runtime {
 class Model;
 }
 
+namespace ovb::precision {
+class Gate;
+class Region;
+}  // namespace ovb::precision
+
 namespace ovb::plan {
 
 class Plan;
@@ -41,7 +46,10 @@ struct CoreStep {
   std::vector<End> outputs = {};
   std::vector<Probe> probes = {};
   std::shared_ptr<const runtime::Model> model = {};
+  std::shared_ptr<precision::Region> open = {};  // In place of the model, while the precision is undecided.
   std::optional<Rival> rival = {};
+
+  bool has_region() const { return model != nullptr || open != nullptr; }
 };
 
 struct Step {
@@ -66,7 +74,8 @@ struct Program {
 };
 
 // Compiles the regions, and puts the host's ops between them.
-Program assemble(const trace::Trace& trace, Regions& regions, const Options& options);
+Program assemble(const trace::Trace& trace, Regions& regions, const Options& options,
+                 const std::shared_ptr<precision::Gate>& gate);
 
 class Plan {
  public:
@@ -87,6 +96,7 @@ class Plan {
 
   // Until then, runs are trials: they are not counted, and what makes one fail is added to the lessons.
   void publish();
+  Summary& summary() { return program_.summary; }
   Lessons trial_lessons() const;
 
  private:

@@ -69,6 +69,8 @@ void Report::Function::add(const Summary& summary) {
   if (by_op.empty()) return;
   device = summary.device;
   precision = summary.precision;
+  error = summary.error;
+  kept_in_float = summary.kept_in_float;
 }
 
 std::vector<Fallback> Report::add(int64_t function, const Summary& summary) {
@@ -113,6 +115,8 @@ Report::Totals Report::totals() const {
     totals.ops.insert(totals.ops.end(), function.ops.begin(), function.ops.end());
     add_once(devices, function.device);
     add_once(precisions, function.precision);
+    totals.error = std::max(totals.error, function.error);
+    for (const std::string& layer : function.kept_in_float) add_once(totals.kept_in_float, layer);
   }
   for (const auto& [key, fallback] : fell_back_) totals.fell_back.push_back(fallback);
   for (const auto& [key, timing] : timings_) totals.timings.push_back(timing);
@@ -128,15 +132,22 @@ Report::Totals Report::totals() const {
 Reporter::Reporter(const Reporter* parent, const std::string& module)
     : id_(Summary::next_id()),
       subject_(module.empty() ? "the model" : "module " + module),
-      warnings_(parent != nullptr ? parent->warnings_ : std::make_shared<Warnings>()) {
+      warnings_(parent != nullptr ? parent->warnings_ : std::make_shared<Warnings>()),
+      is_muted_(parent != nullptr && parent->is_muted_) {
   if (parent != nullptr) reports_ = parent->reports_;
   reports_.push_back(std::make_shared<Report>());
+}
+
+std::shared_ptr<Reporter> Reporter::muted() {
+  auto reporter = std::make_shared<Reporter>(nullptr, "");
+  reporter->is_muted_ = reporter->warnings_->raised = true;
+  return reporter;
 }
 
 template <class Visit>
 void Reporter::each_report(const Visit& visit) const {
   for (const auto& report : reports_) visit(*report);
-  each_started(visit);
+  if (!is_muted_) each_started(visit);
 }
 
 void Reporter::traced() const {
@@ -149,6 +160,7 @@ void Reporter::compiled() const {
 }
 
 void Reporter::placed(const Summary& summary) const {
+  if (is_muted_) return;
   std::vector<Fallback> news;
   each_report([&](Report& each) {
     std::vector<Fallback> added = each.add(id_, summary);
@@ -180,6 +192,7 @@ void Reporter::warn_of_idle_disabled_ops(const Summary& summary) const {
 }
 
 void Reporter::reused(const Summary& summary) const {
+  if (is_muted_) return;
   each_started([&](Report& report) {
     if (report.is_new(summary)) report.add(id_, summary);
   });

@@ -30,6 +30,8 @@ class Report {
     std::vector<std::string> notes;
     std::string device;
     std::string precision;
+    double error = 0;
+    std::vector<std::string> kept_in_float;
     int64_t traces = 0;
     int64_t compiles = 0;
     int64_t replays = 0;
@@ -52,6 +54,8 @@ class Report {
     std::map<std::tuple<std::string, std::string, bool>, size_t> positions;  // In `ops`.
     std::string device;
     std::string precision;
+    double error = 0;
+    std::vector<std::string> kept_in_float;
 
     void add(const Summary& summary);
   };
@@ -76,6 +80,8 @@ class Report {
 class Reporter {
  public:
   Reporter(const Reporter* parent, const std::string& module);
+  // It and its children keep their events to their own reports, and never warn.
+  static std::shared_ptr<Reporter> muted();
 
   void traced() const;
   void compiled() const;
@@ -108,6 +114,7 @@ class Reporter {
   std::string subject_;
   std::vector<std::shared_ptr<Report>> reports_;
   std::shared_ptr<Warnings> warnings_;
+  bool is_muted_;
 };
 
 }  // namespace ovb::plan

@@ -22,6 +22,8 @@ struct Summary {
   std::vector<Fallback> fell_back = {};
   std::string device = {};
   std::string precision = {};
+  double error = 0;  // That the gate measured.
+  std::vector<std::string> kept_in_float = {};
   std::vector<std::string> notes = {};        // Whole sentences.
   std::map<std::string, bool> disabled = {};  // For each name in disabled_ops, whether an op has it.
   int64_t id = next_id();                     // Spares a report from reading a summary again on each replay.

@@ -34,11 +34,19 @@ std::string to_json(const View& view) {
   for (const Op& op : view.ops) {
     if (op.seconds > 0) by_op.push_back({op.name, op.seconds});
   }
-  const Json document = {
-      {"traces", totals.traces},           {"compiles", totals.compiles},   {"replays", totals.replays},
-      {"device", totals.device},           {"precision", totals.precision}, {"ran_on_openvino", totals.ran_on_openvino},
-      {"fell_back", std::move(fell_back)}, {"notes", totals.notes},         {"seconds_by_module", std::move(by_module)},
-      {"seconds_by_op", std::move(by_op)}, {"modules", std::move(modules)}};
+  const Json document = {{"traces", totals.traces},
+                         {"compiles", totals.compiles},
+                         {"replays", totals.replays},
+                         {"device", totals.device},
+                         {"precision", totals.precision},
+                         {"error", std::min(totals.error, std::numeric_limits<double>::max())},
+                         {"kept_in_float", totals.kept_in_float},
+                         {"ran_on_openvino", totals.ran_on_openvino},
+                         {"fell_back", std::move(fell_back)},
+                         {"notes", totals.notes},
+                         {"seconds_by_module", std::move(by_module)},
+                         {"seconds_by_op", std::move(by_op)},
+                         {"modules", std::move(modules)}};
   return document.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

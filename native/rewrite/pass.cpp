@@ -17,6 +17,7 @@ void append_bytes(std::string& key, const T& value) {
 std::string identity(const Layer& layer) {
   std::string key = layer.type + '\0';
   append_bytes(key, layer.opset);
+  append_bytes(key, layer.precise);
   append_bytes(key, layer.inputs.size());
   for (const Port& input : layer.inputs) append_bytes(key, input);
   for (const Attribute& attribute : layer.attributes) key += attribute.name + '=' + attribute.value + '\0';

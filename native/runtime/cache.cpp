@@ -135,7 +135,8 @@ std::shared_ptr<const Model> compile_or_import(const write::Ir& ir, const Option
   require_device(options.device);
   CacheKey key("model", options);
   key.add(ir);
-  for (const auto& [name, value] : compile_properties(options, ir.work, false)) key.add(name).add(value);
+  for (const auto& [name, value] : compile_properties(options, ir.work, false, ir.notes.arithmetic))
+    key.add(name).add(value);
   Options as_compiled;
   as_compiled.device = options.device;
   if (auto found = fetch(options, key, [&](const Bytes& entry) { return from_blob(entry, as_compiled).model; }))

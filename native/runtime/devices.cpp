@@ -93,9 +93,18 @@ std::optional<rewrite::Machine> machine_for_rewrites(const Options& options) {
   return rewrite::Machine{lanes, options.threads > 0 ? options.threads : std::thread::hardware_concurrency()};
 }
 
-std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic) {
+bool computes_in(const std::string& device, DType arithmetic) {
+  const Activity activity(Activity::Needs::threads);
+  char* value = nullptr;
+  if (api().core_get_property(api().core, device.c_str(), "OPTIMIZATION_CAPABILITIES", &value) != 0) return false;
+  return std::ranges::count(strings::split(take_string(value), " "), arithmetic == DType::bf16 ? "BF16" : "FP16") > 0;
+}
+
+std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic,
+                                                      DType arithmetic) {
+  const std::string hint(openvino_name(arithmetic));
   std::map<std::string, std::string> cpu = {
-      {"INFERENCE_PRECISION_HINT", "f32"},       // Where the CPU has bf16, that is the default.
+      {"INFERENCE_PRECISION_HINT", hint},        // Where the CPU has bf16, that is the default.
       {"DYNAMIC_QUANTIZATION_GROUP_SIZE", "0"},  // Else integer weights get the activations quantized too.
       {"ENABLE_CPU_PINNING", "NO"},              // Pinning changes the affinity of the caller's thread.
   };
@@ -113,7 +122,10 @@ std::map<std::string, std::string> compile_properties(const Options& options, do
     properties.merge(cpu);
     return properties;
   }
-  properties.emplace("EXECUTION_MODE_HINT", "ACCURACY");
+  if (arithmetic == DType::f32)
+    properties.emplace("EXECUTION_MODE_HINT", "ACCURACY");
+  else
+    properties.emplace("INFERENCE_PRECISION_HINT", hint);
   std::vector<std::string> settings;
   for (const auto& [key, value] : cpu)
     if (!properties.contains(key)) settings.push_back(text(key, ":", value));

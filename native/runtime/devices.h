@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
 #include "base/options.h"
 #include "rewrite/rewrite.h"
 
@@ -27,8 +28,12 @@ void require_device(const std::string& device);
 // Nothing unless the options allow rewrites, and the device is a processor whose costs are known.
 std::optional<rewrite::Machine> machine_for_rewrites(const Options& options);
 
+// Whether the device has arithmetic in bf16 or f16. Without it, OpenVINO computes in f32 whatever it is asked.
+bool computes_in(const std::string& device, DType arithmetic);
+
 // `work` is as write::estimate_work gives it.
-std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic);
+std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic,
+                                                      DType arithmetic = DType::f32);
 
 // What those properties come to for the device itself, or for each member of a combination.
 std::map<std::string, Properties> properties_by_member(const std::string& device, Properties properties);

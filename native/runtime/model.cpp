@@ -147,7 +147,7 @@ Model::Model(const write::Ir& ir, const Options& options)
 
   const bool dynamic =
       !std::ranges::all_of(inputs_, &Endpoint::is_static) || !std::ranges::all_of(outputs_, &Endpoint::is_static);
-  properties_ = compile_properties(options, ir.work, dynamic);
+  properties_ = compile_properties(options, ir.work, dynamic, ir.notes.arithmetic);
   try {
     compiled_ = compile_for(options.device, *model, properties_);
   } catch (const Error& error) {

@@ -75,6 +75,15 @@ void ovb_tap_error_free(ovb_tap_error* error) {
   if (error != &out_of_memory) delete error;
 }
 
+ovb_tap_error* ovb_tap_describe(void** tensors, int64_t count, ovb_tensor* described) {
+  return guarded([&] {
+    const auto given = dereference<at::Tensor>(tensors, count);
+    if (!std::ranges::all_of(given, tap::is_describable))
+      throw tap::CoreError(OVB_CODE_INVALID_ARGUMENT, "Expected dense CPU tensors, but found another kind.");
+    std::ranges::copy(tap::describe(given), described);
+  });
+}
+
 ovb_tap_error* ovb_tap_state_create(void** tensors, int64_t tensor_count, const char* owners_json, void** modules,
                                     int64_t module_count, void** scripts, int64_t script_count, ovb_tap_state** out) {
   return guarded([&] {

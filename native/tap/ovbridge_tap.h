@@ -16,6 +16,9 @@ OVB_API int32_t ovb_tap_error_code(const ovb_tap_error* error); /* An ovb_code, 
 OVB_API const char* ovb_tap_error_message(const ovb_tap_error* error);
 OVB_API void ovb_tap_error_free(ovb_tap_error* error);
 
+/* Dense CPU tensors as the core reads them. */
+OVB_API ovb_tap_error* ovb_tap_describe(void** tensors, int64_t count, ovb_tensor* described);
+
 /* ---- State ---- */
 
 /* What only libtorch knows about a model: its tensors' layouts and its modules' modes, as they were at one time. */

@@ -77,12 +77,13 @@ std::vector<Fallback> Backward::declined(const plan::Regions& forward) const {
 }
 
 void Backward::attach(plan::Program& program, trace::Signature& signature,
-                      const std::shared_ptr<const plan::Reporter>& reporter) {
+                      const std::shared_ptr<const plan::Reporter>& reporter,
+                      const std::shared_ptr<precision::Gate>& gate) {
   program.saved.assign(program.results.end() - static_cast<ptrdiff_t>(saved_count_), program.results.end());
   program.results.resize(program.results.size() - saved_count_);
   for (size_t i = 0; i < passes_.size(); ++i) {
     for (const trace::Guard& guard : regions_[i].guards()) signature.add_guard(guard.condition);
-    plan::Program pass = assemble(passes_[i], regions_[i], *options_);
+    plan::Program pass = assemble(passes_[i], regions_[i], *options_, gate);
     program.has_regions |= pass.has_regions;
     program.summary.append(pass.summary);
     program.backward.push_back(std::make_shared<plan::Plan>(std::move(pass), signature, reporter, false));

@@ -20,7 +20,7 @@ class Backward {
 
   // Compiles the passes, and makes them part of the program that was assembled from `forward()`.
   void attach(plan::Program& program, trace::Signature& signature,
-              const std::shared_ptr<const plan::Reporter>& reporter);
+              const std::shared_ptr<const plan::Reporter>& reporter, const std::shared_ptr<precision::Gate>& gate);
 
  private:
   const trace::Trace* whole_;

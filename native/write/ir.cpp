@@ -108,6 +108,7 @@ class Writer {
     ir.xml = std::move(xml).str();
     ir.weights = weights_.gather();
     ir.work = estimate_work(network_);
+    ir.notes.arithmetic = network_.arithmetic;
     return ir;
   }
 
@@ -136,7 +137,9 @@ class Writer {
   std::vector<Attribute> attributes_of(const Layer& layer) {
     if (layer.type != "Parameter" && layer.type != "Const") return layer.attributes;
     const PortType& type = layer.outputs.at(0);
-    std::vector<Attribute> attributes = {{"element_type", type.dtype}, {"shape", shape_text(type.shape)}};
+    std::vector<Attribute> attributes = {
+        layer.nibbles ? Attribute("element_type", "u4") : Attribute("element_type", type.dtype),
+        {"shape", shape_text(type.shape)}};
     if (layer.type == "Const") {
       attributes.emplace_back("offset", std::to_string(weights_.place(layer.data)));
       attributes.emplace_back("size", std::to_string(layer.data.size()));
@@ -155,6 +158,11 @@ class Writer {
       for (const Attribute& attribute : attributes)
         data.append_attribute(attribute.name.c_str()) = attribute.value.c_str();
     }
+    if (layer.precise) {
+      pugi::xml_node mark = added.node.append_child("rt_info").append_child("attribute");
+      mark.append_attribute("name") = "precise";
+      mark.append_attribute("version") = 0;
+    }
     int port_count = 0;
     pugi::xml_node inputs = layer.inputs.empty() ? pugi::xml_node() : added.node.append_child("input");
     while (port_count < added.first_output) inputs.append_child("port").append_attribute("id") = port_count++;
@@ -162,7 +170,7 @@ class Writer {
     for (const PortType& type : layer.outputs) {
       pugi::xml_node port = outputs.append_child("port");
       port.append_attribute("id") = port_count++;
-      port.append_attribute("precision") = precision(type.dtype).c_str();
+      port.append_attribute("precision") = layer.nibbles ? "U4" : precision(type.dtype).c_str();
     }
     return added;
   }

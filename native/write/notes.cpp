@@ -28,7 +28,10 @@ std::string to_json(const Notes& notes) {
       sizes.push_back(with_range({{"dim", dim}, {"symbol", symbol}}, range));
     inputs.push_back(with_range({{"name", input.name}, {"sizes", sizes}}, input.values));
   }
-  const Json all = {{"inputs", inputs}, {"checks", notes.checks}, {"metadata", notes.metadata}};
+  const Json all = {{"inputs", inputs},
+                    {"checks", notes.checks},
+                    {"metadata", notes.metadata},
+                    {"arithmetic", openvino_name(notes.arithmetic)}};
   return all.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -43,6 +46,8 @@ Notes parse_notes(std::string_view json) try {
   }
   all.at("checks").get_to(notes.checks);
   all.at("metadata").get_to(notes.metadata);
+  for (const DType type : {DType::bf16, DType::f16})
+    if (all.value("arithmetic", "") == openvino_name(type)) notes.arithmetic = type;
   return notes;
 } catch (const Json::exception& error) {
   throw Error(OVB_CODE_FILE, text("Expected ovbridge's notes in the file, but found damaged ones (", error.what(),

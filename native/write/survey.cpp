@@ -15,11 +15,6 @@ double elements(const PortType& type) {
   return count;
 }
 
-bool is_product(const Layer& layer) {
-  return layer.type == "MatMul" || layer.type.find("Convolution") != std::string::npos ||
-         layer.type.ends_with("Sequence") || layer.type == "ScaledDotProductAttention";
-}
-
 double work_of(const Network& network, const Layer& layer) {
   double written = 0;
   for (const PortType& output : layer.outputs) written += elements(output);
@@ -35,6 +30,11 @@ double work_of(const Network& network, const Layer& layer) {
 }
 
 }  // namespace
+
+bool is_product(const Layer& layer) {
+  return layer.type == "MatMul" || layer.type.find("Convolution") != std::string::npos ||
+         layer.type.ends_with("Sequence") || layer.type == "ScaledDotProductAttention";
+}
 
 std::vector<bool> live_layers(const Network& network) {
   std::vector<bool> live(network.layers.size());

@@ -7,6 +7,8 @@
 
 namespace ovb::write {
 
+bool is_product(const Layer& layer);  // Whether it is mostly multiplications of matrices.
+
 // For each layer, whether an output depends on it.
 std::vector<bool> live_layers(const Network& network);
 

@@ -1,6 +1,7 @@
 """Passes options to the core, which alone knows their names and values."""
 
 import json
+import math
 import operator
 import os
 from collections.abc import Mapping, Set
@@ -24,6 +25,9 @@ def _plain(value: object) -> object:
 
 def to_json(options: Mapping[str, Any]) -> bytes:
     """The options as the core reads them."""
+    options = {
+        name: "inf" if isinstance(value, float) and value == math.inf else value for name, value in options.items()
+    }
     encode = json.JSONEncoder(default=_plain, allow_nan=False).encode
     for name, value in options.items():  # One at a time, so that an error can name its option.
         try:

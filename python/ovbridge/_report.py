@@ -64,6 +64,16 @@ class Report:
         return str(self._read("precision"))
 
     @property
+    def error(self) -> float:
+        """The error that the accuracy gate measured for the precision, or 0 at f32."""
+        return float(self._read("error"))
+
+    @property
+    def kept_in_float(self) -> list[str]:
+        """The layers that the accuracy gate keeps in f32, by the paths of their modules."""
+        return list(self._read("kept_in_float"))
+
+    @property
     def notes(self) -> list[str]:
         """What else is worth knowing, such as a name in `disabled_ops` that no op has."""
         return list(self._read("notes"))

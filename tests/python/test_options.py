@@ -15,6 +15,9 @@ from ovbridge._native import lib, raise_if_set
 TYPED = {
     "device": "cpu",
     "precision": " F32",
+    "calibration": "",
+    "max_error": " 1E-2",
+    "metric": "",
     "fallback": "Yes",
     "placement": "OpenVINO ",
     "min_region_ops": "0",

@@ -27,6 +27,7 @@ internal sealed class CompiledFunction : IDisposable
     private readonly TapProgramsHandle _programs;
     private readonly States _states;
     private readonly Retreat _retreat;
+    private readonly Calibrator? _calibrator;
     private readonly object _submitting = new();
     private readonly ConcurrentDictionary<Obstacle, Obstacle> _reported = new();
     private readonly HashSet<long> _tracedSinceReplay = []; // Only the thread that traces uses it.
@@ -40,6 +41,7 @@ internal sealed class CompiledFunction : IDisposable
     public unsafe CompiledFunction(Callable callable, Options? options, string path = "", CompiledFunction? parent = null)
     {
         (Callable, Path, IsChild) = (callable, path, parent is not null);
+        _calibrator = Calibrator.Of(callable, options);
         Prejit.Start();
         Tap.ovb_tap_programs_create(out _programs).ThrowIfSet();
         Native.ovb_function_create(
@@ -74,6 +76,7 @@ internal sealed class CompiledFunction : IDisposable
             return Callable.Invoke(values);
         }
 
+        _calibrator?.Prepare(_function, values);
         if (_neverSettles)
         {
             return _retreat.Run(values);

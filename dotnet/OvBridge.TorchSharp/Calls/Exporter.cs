@@ -10,6 +10,11 @@ internal static class Exporter
         {
             try
             {
+                using (torch.no_grad())
+                {
+                    Calibrator.Of(callable, options)?.Prepare(function, examples);
+                }
+
                 Export(function, callable, Path.GetFullPath(path), examples);
             }
             catch (ObstacleException error)

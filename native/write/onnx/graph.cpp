@@ -37,7 +37,8 @@ Attribute::Attribute(std::string_view name, const Ints& values) : message(attrib
   for (const int64_t value : values) message.integer(field::attribute::kInts, value);
 }
 
-Attribute::Attribute(std::string_view name, const std::vector<std::string>& values) : message(attribute(name, kStrings)) {
+Attribute::Attribute(std::string_view name, const std::vector<std::string>& values)
+    : message(attribute(name, kStrings)) {
   for (const std::string& value : values) message.string(field::attribute::kStrings, value);
 }
 
@@ -53,7 +54,8 @@ Value Graph::op(std::string type, Values inputs, Attributes attributes, std::opt
 
 Values Graph::op_many(std::string type, Values inputs, Attributes attributes, const std::vector<DType>& dtypes) {
   Values outputs;
-  for (const DType dtype : dtypes) outputs.push_back(add({.name = name_ + "/" + type, .is_computed = true, .dtype = dtype}));
+  for (const DType dtype : dtypes)
+    outputs.push_back(add({.name = name_ + "/" + type, .is_computed = true, .dtype = dtype}));
   nodes_.push_back({std::move(type), name_, std::move(inputs), outputs, std::move(attributes)});
   return outputs;
 }
@@ -65,6 +67,12 @@ Value Graph::constant(DType dtype, Ints dims, Bytes data) {
 Value Graph::real(double value) { return constant(DType::f32, {}, packed(std::vector{static_cast<float>(value)})); }
 Value Graph::integer(int64_t value) { return constant(DType::i64, {}, packed(Ints{value})); }
 Value Graph::ints(const Ints& values) { return constant(DType::i64, {std::ssize(values)}, packed(values)); }
+
+Values Graph::operands(Value x, std::string_view type) const {
+  // Nodes are in the order of their outputs.
+  const auto node = std::ranges::lower_bound(nodes_, x.id, {}, [](const Node& each) { return each.outputs.at(0).id; });
+  return node != nodes_.end() && node->outputs[0].id == x.id && node->type == type ? node->inputs : Values();
+}
 
 Value Graph::cast(Value x, DType dtype) {
   return x.dtype == dtype ? x : op("Cast", {x}, {{"to", element_type(dtype)}}, dtype);
@@ -116,7 +124,8 @@ Message Graph::to_message(const Store& store) const {
   for (const Node& node : nodes_) {
     if (!is_needed(node.outputs.front())) continue;
     Message message;
-    for (const Value x : node.inputs) message.string(field::node::kInput, x.id < 0 ? "" : names[static_cast<size_t>(x.id)]);
+    for (const Value x : node.inputs)
+      message.string(field::node::kInput, x.id < 0 ? "" : names[static_cast<size_t>(x.id)]);
     for (const Value x : node.outputs) message.string(field::node::kOutput, names[static_cast<size_t>(x.id)]);
     message.string(field::node::kName, node_names.unique(node.name)).string(field::node::kType, node.type);
     for (const Attribute& attribute : node.attributes) message.message(field::node::kAttribute, attribute.message);
@@ -128,7 +137,8 @@ Message Graph::to_message(const Store& store) const {
     if (!needed[i] || !tensor.data) continue;
     Message message;
     for (const int64_t dim : tensor.dims) message.integer(field::tensor::kDims, dim);
-    store(message.integer(field::tensor::kType, element_type(tensor.dtype)).string(field::tensor::kName, names[i]), *tensor.data);
+    store(message.integer(field::tensor::kType, element_type(tensor.dtype)).string(field::tensor::kName, names[i]),
+          *tensor.data);
     graph.message(field::graph::kInitializer, message);
   }
   for (const Message& input : inputs_) graph.message(field::graph::kInput, input);

@@ -47,6 +47,9 @@ class Graph {
   Value integer(int64_t value);    // int64, 0-d
   Value ints(const Ints& values);  // int64, 1-d
 
+  bool is_constant(Value x) const { return tensors_.at(static_cast<size_t>(x.id)).data.has_value(); }
+  Values operands(Value x, std::string_view type) const;  // Of the op that makes it. Empty if that has another type.
+
   Value cast(Value x, DType dtype);
   Value reshape(Value x, const Ints& dims);
   Value transpose(Value x, const Ints& order) { return op("Transpose", {x}, {{"perm", order}}); }

@@ -13,7 +13,8 @@ from typing import Any
 from torch.fx import GraphModule
 from torch.nn import Module
 
-from ovbridge._options import to_json
+from ovbridge._calibration import core_options
+from ovbridge._torch.backend_calibration import calibrate_graphs_with
 from ovbridge._torch.backend_caller import Caller, mark_dynamic
 from ovbridge._torch.backend_graph import BoundGraph, Placeholder, placeholders_of
 from ovbridge._torch.function import Function
@@ -35,7 +36,7 @@ def backend(
 ) -> Callable[..., Any]:
     """Run a graph of `torch.compile` on OpenVINO. `options` are those of `ovbridge.compile`, and `mode` is ignored."""
     options = dict(options or {})
-    Function(graph, to_json(options))  # Refuses wrong options.
+    Function(graph, core_options(options))  # Refuses wrong options.
     placeholders = placeholders_of(graph)
     mark_dynamic(options.get("dynamic") or {}, placeholders, example_inputs)
     return CompiledGraph(graph, placeholders, options)
@@ -70,6 +71,7 @@ class CompiledGraph:
 
     def __init__(self, graph: GraphModule, placeholders: Sequence[Placeholder], options: Mapping[str, Any]) -> None:
         self._graph, self._placeholders, self._options = graph, placeholders, options
+        self._calibrate = calibrate_graphs_with(options)
         self._replacements: Counter[int] = Counter()
         # The positions of the weights, and the bindings by the ids of those. One attribute, for other threads' sake.
         self._table: tuple[Sequence[int], dict[tuple[int, ...], _Binding]] = ((), {})
@@ -103,7 +105,7 @@ class CompiledGraph:
             bindings, key = self._table[1], tuple([id(args[position]) for position in positions])
             if key not in bindings:
                 weights = {position: args[position] for position in positions}
-                bound = BoundGraph(self._graph, self._placeholders, weights, caller, self._options)
+                bound = BoundGraph(self._graph, self._placeholders, weights, caller, self._options, self._calibrate)
                 bindings[key] = _Binding(bound, owners, lambda _: _unbind(bindings, key))
             return bindings[key]
 

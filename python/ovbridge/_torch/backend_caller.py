@@ -29,6 +29,18 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def outer_call() -> tuple[Any, Sequence[Any], Mapping[str, Any]] | None:
+    """What was given to `torch.compile`, and the arguments of its call that is under way."""
+    for frame in _frames():
+        if frame.f_code.co_name == "compile_wrapper" and frame.f_globals.get("__name__") == "torch._dynamo.eval_frame":
+            target = getattr(frame.f_locals["fn"], "__wrapped__", None)
+            target = target if isinstance(target, Module) else frame.f_locals["fn"]
+            if getattr(target, "__name__", "") in ("_wrapped_call_impl", "_call_impl"):
+                target = target.__self__
+            return target, frame.f_locals["args"], frame.f_locals["kwargs"]
+    return None
+
+
 def _steps(expression: str) -> list[str]:
     """The variable that an expression starts from, and the attributes and keys after it."""
     return [step for step in _STEP.findall(expression) if step not in _WRAPPERS]

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from ovbridge._options import to_json
-from ovbridge._torch.function import Function
+from ovbridge._calibration import core_options
+from ovbridge._torch.function import Calibrate, Function
 from ovbridge._torch.fx_graphs import LARGEST_SIZE, prepare, ranges_of
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class BoundGraph:
         weights: Mapping[int, Tensor],
         caller: "Caller",
         options: Mapping[str, Any],
+        calibrate: Calibrate | None,
     ) -> None:
         self._positions: list[int] = []  # Of the arguments that are passed on.
         self._conversions: dict[int, Callable[[Any], Any]] = {}  # By position among those.
@@ -66,7 +67,8 @@ class BoundGraph:
         self._graph = Graph()
         self._module = module = self._build(graph, placeholders, weights)
         prepare(module, functools.cache(caller.path_of))
-        self.function = Function(module, to_json({**options, "dynamic": self._dynamic}), caller.path, is_pure=True)
+        text = core_options({**options, "dynamic": self._dynamic})
+        self.function = Function(module, text, caller.path, is_pure=True, calibrate=calibrate)
 
     def call(self, args: Sequence[Any], is_training: Callable[[], bool]) -> Any:
         inputs = [args[position] for position in self._positions]

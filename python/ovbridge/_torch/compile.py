@@ -8,10 +8,11 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.nn import Module
 
+from ovbridge._calibration import core_options
 from ovbridge._errors import InvalidArgumentError
-from ovbridge._options import to_json
 from ovbridge._torch import programs
 from ovbridge._torch.function import OBSERVED, Function
+from ovbridge._torch.rehearsal import calibrate_with
 from ovbridge._torch.retreat import call_with_hooks, needs_its_own_call
 
 
@@ -28,7 +29,7 @@ def compile(model: Callable[..., Any] | ExportedProgram, /, **options: Any) -> A
     if isinstance(model, ExportedProgram):
         model, options = programs.to_compile(model, options)
     model = original(model, "compile")
-    function = Function(model, to_json(options))
+    function = Function(model, core_options(options), calibrate=calibrate_with(options, model))
     return _stand_in(model, function, options) if isinstance(model, Module) else _wrap(model, function)
 
 

@@ -12,10 +12,10 @@ from torch.export import ExportedProgram
 from torch.nn import Module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ovbridge._calibration import core_options
 from ovbridge._draft import export_trace
 from ovbridge._errors import InvalidArgumentError
 from ovbridge._native import encode_path, lib, raise_if_set
-from ovbridge._options import to_json
 from ovbridge._protocol import create_function, to_document, trace_document
 from ovbridge._report import Fallback
 from ovbridge._torch import programs, tracer
@@ -24,6 +24,7 @@ from ovbridge._torch.compile import original
 from ovbridge._torch.probes import takes_symbols, trace_probes
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording
+from ovbridge._torch.rehearsal import calibrate_with
 from ovbridge._torch.snapshot import Snapshot
 from ovbridge._torch.symbolic import Subject, trace_symbolically
 from ovbridge._torch.tensors import describe
@@ -57,7 +58,10 @@ def export(
     model, file = original(model, "export"), encode_path(path)
     parameters = tracer.positional_parameters(model.forward if isinstance(model, Module) else model)
     call = _example_call(examples, parameters)
-    function = create_function(to_json(options))
+    function = create_function(core_options(options))
+    if calibrate := calibrate_with(options, model):
+        with torch.no_grad():
+            calibrate(function, call.args, call.kwargs)
     inputs = call.input_descriptions(parameters)
     snapshot = _Snapshot([model, *call.held])
     snapshot.index_storages()

@@ -48,12 +48,21 @@ _CHECKPOINTED = Fallback(
     "autograd", "", "a checkpoint or a hook expects the tensors that each op saves", "use torch.no_grad()"
 )
 
+# Is given a function's handle and a call's arguments, before the call is served.
+type Calibrate = Callable[[Any, Sequence[Any], Mapping[str, Any]], None]
+
 _functions: "weakref.WeakSet[Function]" = weakref.WeakSet()
 
 
 def reset_functions() -> None:
     for function in list(_functions):
         function.reset()
+
+
+def _is_training(target: Any) -> bool:
+    if not (isinstance(target, Module) and target.training and torch.is_grad_enabled()):
+        return False
+    return any(parameter.requires_grad for parameter in target.parameters())
 
 
 class Function:
@@ -68,12 +77,13 @@ class Function:
         *,
         is_pure: bool = False,
         gradients: Callable[[Any], Sequence[Tensor]] | None = None,
+        calibrate: Calibrate | None = None,
     ) -> None:
         """`is_pure` vouches that the target has no host state, so that its first trace needs no second one.
 
         A target that runs its own backward pass comes with `gradients`, which picks them out of its result.
         """
-        self._gradients = gradients
+        self._gradients, self._calibrate = gradients, calibrate
         self.target, self._path, self._is_pure = target, path, is_pure
         # A module without a forward is compiled by its own `__call__`.
         self.by_forward = isinstance(target, Module) and getattr(target.forward, "__func__", None) is not Module.forward
@@ -130,6 +140,8 @@ class Function:
     def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if is_tracing() or is_fx_symbolic_tracing():  # Traces do not nest, as they would inside a custom op.
             return self._eager(*args, **kwargs)
+        if self._calibrate and not _is_training(self.target):
+            self._calibrate(self._handle, args, kwargs)
         if isinstance(self.target, DistributedDataParallel):
             return self._with_children(args, kwargs, search=True)
         if self._lasting_problem:

@@ -48,7 +48,7 @@ class Op:
         self.defaults: dict[str, Any] = {each.name: each.default_value for each in schema.arguments}
         self._writes = [each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write]
         self.is_primitive = overload.namespace == "prims"
-        self.is_custom = overload.namespace != "aten"
+        self.is_custom = overload.namespace != "aten" and not lib.ovb_has_lowering(self.name.encode())
         self.is_random = torch.Tag.nondeterministic_seeded in overload.tags
         self.varies = torch.Tag.dynamic_output_shape in overload.tags or self.is_custom
         self.is_composite = (

@@ -16,6 +16,7 @@ public sealed class ProcessTests : IDisposable
         {
             Device = "CPU",
             Precision = "f32",
+            MaxError = 0.05,
             Fallback = false,
             Placement = Placement.OpenVino,
             Dynamic = [new(0, 0, 1, 64), new(0, -1, 2, 8), new(1, 0, 1, 64)],
@@ -37,7 +38,7 @@ public sealed class ProcessTests : IDisposable
     [Fact]
     public void AWrongValueSaysWhatIsValid() =>
         Assert.Contains(
-            "`precision` to be \"f32\", but found \"int3\"",
+            "\"int4-weights\" or \"auto\", but found \"int3\"",
             Assert.Throws<OvBridgeException>(() => OpenVino.Configure(new() { Precision = "int3" })).Message);
 
     [Fact]

@@ -20,10 +20,13 @@ Results select(const Source& from) {
 }
 
 Results clamp(const Source& from) {
-  return from.graph.op("Clip", {from.inputs[0], from.graph.real(from.number("min")), from.graph.real(from.number("max"))});
+  return from.graph.op("Clip",
+                       {from.inputs[0], from.graph.real(from.number("min")), from.graph.real(from.number("max"))});
 }
 
-Results swish(const Source& from) { return from.graph.op("Mul", {from.inputs[0], from.graph.op("Sigmoid", from.inputs)}); }
+Results swish(const Source& from) {
+  return from.graph.op("Mul", {from.inputs[0], from.graph.op("Sigmoid", from.inputs)});
+}
 
 Results prelu(const Source& from) {
   if (const auto slope = from.scalar(1)) return from.graph.op("LeakyRelu", {from.inputs[0]}, {{"alpha", *slope}});
@@ -127,7 +130,6 @@ const Family kOperators{
     {"LogicalOr", same("Or")},
     {"Maximum", arithmetic("Max")},
     {"Minimum", arithmetic("Min")},
-    {"Multiply", arithmetic("Mul")},
     {"NotEqual", not_equal},
     {"Power", arithmetic("Pow")},
     {"Select", select},

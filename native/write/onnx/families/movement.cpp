@@ -2,12 +2,14 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
 #include "write/onnx/table.h"
 
 namespace ovb::write::onnx {
 namespace {
 
 Results constant(const Source& from) {
+  if (from.layer.nibbles) throw Declined("opset 18 has no weights of 4 bits");
   const PortType& type = from.layer.outputs.front();
   Ints dims;
   for (const Size& size : type.shape) dims.push_back(size.value());

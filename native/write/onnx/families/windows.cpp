@@ -13,6 +13,15 @@ Ints joined(Ints first, const Ints& second) {
 
 Ints pads_of(const Source& from) { return joined(from.integers("pads_begin"), from.integers("pads_end")); }
 
+// Runtimes look for DequantizeLinear right before a convolution. Its scales are already for the merged dimension.
+Value with_groups_merged(Graph& graph, Value weight, const Ints& dims) {
+  const Values reshaped = graph.operands(weight, "Reshape");
+  Values quantized = graph.operands(reshaped.empty() ? weight : reshaped[0], "DequantizeLinear");
+  if (quantized.empty() || !graph.is_constant(quantized[0])) return graph.reshape(weight, dims);
+  quantized[0] = graph.reshape(quantized[0], dims);
+  return graph.op("DequantizeLinear", quantized, {{"axis", 0}}, DType::f32);
+}
+
 Value convolve(const Source& from, const char* type, const Ints& pads) {
   Attributes attributes = {
       {"strides", from.integers("strides")}, {"dilations", from.integers("dilations")}, {"pads", pads}};
@@ -23,7 +32,7 @@ Value convolve(const Source& from, const char* type, const Ints& pads) {
     attributes.emplace_back("group", dims[0]);
     dims[1] *= dims[0];
     dims.erase(dims.begin());
-    weight = from.graph.reshape(weight, dims);
+    weight = with_groups_merged(from.graph, weight, dims);
   }
   attributes.emplace_back("kernel_shape", Ints(dims.begin() + 2, dims.end()));
   return from.graph.op(type, {from.inputs[0], weight}, attributes);

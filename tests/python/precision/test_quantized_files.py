@@ -1,0 +1,57 @@
+"""Exports at lower precisions."""
+
+import pytest
+import torch
+from quantized import Cnn, assert_approximates, mlp, noise
+from torch import nn
+
+import ovbridge
+
+pytestmark = pytest.mark.usefixtures("no_grad")
+
+
+@pytest.mark.parametrize("suffix", [".xml", ".blob"])
+def test_int8(suffix, tmp_path):
+    model, path, x = Cnn(), tmp_path / f"m{suffix}", torch.randn(3, 3, 12, 12)
+    options = {"precision": "int8", "calibration": noise(8, 3, 12, 12, count=8), "dynamic": {0: {0: (1, 8)}}}
+    with ovbridge.report() as report:
+        ovbridge.export(model, (torch.zeros(2, 3, 12, 12),), path, **options)
+    assert report.precision == "int8" and not report.kept_in_float
+    assert_approximates(ovbridge.load(path)(x), model(x))
+
+
+def test_int8_is_qdq_in_onnx(tmp_path):
+    onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    model, path, (example, x) = Cnn(), tmp_path / "m.onnx", noise(4, 3, 12, 12, count=2)
+    ovbridge.export(model, (example,), path, precision="int8", calibration=noise(4, 3, 12, 12))
+    onnx.checker.check_model(path, full_check=True)
+    nodes = onnx.load(path).graph.node
+    makers = {name: node.op_type for node in nodes for name in node.output}
+    assert all(makers[node.input[1]] == "DequantizeLinear" for node in nodes if node.op_type == "Conv")
+    assert sum(node.op_type == "QuantizeLinear" for node in nodes) >= 7
+    (y,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    assert_approximates(torch.from_numpy(y), model(x))
+
+
+@pytest.mark.parametrize(("precision", "shrinks"), [("int8-weights", 3.7), ("int4-weights", 5)])
+def test_smaller_weights(precision, shrinks, tmp_path):
+    model = nn.Sequential(nn.Embedding(256, 256), nn.Linear(256, 512), nn.GELU(), nn.Linear(512, 256)).eval()
+    example, x = torch.randint(256, (2, 1, 16))
+    ovbridge.export(model, (example,), tmp_path / "m.xml", precision=precision, max_error=0.25)
+    assert (tmp_path / "m.bin").stat().st_size * shrinks < sum(weight.nbytes for weight in model.parameters())
+    assert_approximates(ovbridge.load(tmp_path / "m.xml")(x), model(x), 0.25)
+
+
+def test_a_file_refuses_nan_that_a_quantizer_would_hide(tmp_path):
+    layers, data = mlp(), torch.rand(17, 4, 64) + 0.5
+    ovbridge.export(lambda x: layers(x.log()), (data[0],), tmp_path / "m.xml", precision="int8", calibration=data[1:])
+    with pytest.raises(ovbridge.InvalidArgumentError, match="NaN"):
+        ovbridge.load(tmp_path / "m.xml")(-data[0])
+
+
+def test_what_cannot_be_exported_leaves_no_file(tmp_path):
+    with pytest.raises(ovbridge.InvalidArgumentError, match="calibration"):
+        ovbridge.export(mlp(), (torch.randn(4, 64),), tmp_path / "m.xml", precision="int8")
+    with pytest.raises(ovbridge.UnsupportedOpError, match="4 bits"):
+        ovbridge.export(mlp(), (torch.randn(4, 64),), tmp_path / "m.onnx", precision="int4-weights", max_error=1)
+    assert not list(tmp_path.iterdir())
