@@ -4,6 +4,7 @@ import json
 import re
 
 import ir_files
+import numpy as np
 import onnxruntime
 import pytest
 import torch
@@ -180,3 +181,11 @@ def test_a_wrong_export_says_why_and_writes_nothing(run, tmp_path, arguments, st
     torch.jit.script(network()).save("model.pt")
     assert message in run("export", *arguments, "out.xml", status=status)
     assert [path.name for path in tmp_path.iterdir()] == ["model.pt"]
+
+
+def test_calibration_comes_from_a_file(run):
+    torch.jit.script(model := network()).save("model.pt")
+    np.savez("data.npz", (data := torch.randn(16, 3, 16, 16)).numpy())
+    run("export", "model.pt", "model.xml", "-i", "1x3x16x16", "--precision=int8", "--calibration=data.npz")
+    assert "FakeQuantize" in run("inspect", "model.xml")
+    assert_agrees(ovbridge.load("model.xml")(data[:1]), model(data[:1]), tolerance=0.05)
