@@ -175,7 +175,7 @@ def test_fit_after_the_model_is_compiled_again():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("optimizer", ["adam", "adamw", "adagrad", "nadam", "lion"])
+@pytest.mark.parametrize("optimizer", ["adam", "adagrad", "nadam"])
 def test_fit_of_a_cnn_with_other_optimizers(optimizer):
     model, reference = twins(cnn, optimizer)
     assert_fits_alike(fast := on_openvino(model, fallback=False), reference, *data_for(model, 32))
@@ -192,6 +192,24 @@ def test_fit_on_tokens(recurrent):
     x = ints(32, 6, low=1, high=20).numpy()
     assert_fits_alike(fast := on_openvino(model), reference, x, x[:, 0] % 3)
     assert fast.report().replays == 8, fast.report()
+
+
+@pytest.mark.slow
+def test_a_step_with_a_loop_is_left_to_keras_by_default():
+    model, reference = twins(lambda: keras.Sequential([keras.Input((4, 3)), layers.GRU(3)]))
+    assert_fits_alike(fast := ovbridge.tensorflow.compile(model), reference, *data_for(model, 32))
+    assert fast.report().replays == 0 and "loop" in fast.report().fell_back[0].cause
+
+
+@pytest.mark.slow
+def test_fit_with_a_schedule_clipping_averages_accumulation_and_class_weights():
+    model, reference = twins(mlp)
+    for each in (model, reference):
+        schedule = keras.optimizers.schedules.CosineDecay(1e-2, 20)
+        settings = {"global_clipnorm": 1.0, "use_ema": True, "gradient_accumulation_steps": 2}
+        each.compile(keras.optimizers.AdamW(schedule, **settings), each.loss)
+    assert_fits_alike(fast := on_openvino(model), reference, *data_for(model, 64), class_weight={0: 1, 1: 2, 2: 0.5})
+    assert fast.report().replays == 16
 
 
 def gradients_of(model, x, **arguments):

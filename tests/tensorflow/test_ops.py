@@ -45,6 +45,7 @@ def arithmetic(a, b):
     names = "Add AddV2 Div FloorDiv FloorMod Maximum Minimum Mod Mul RealDiv SquaredDifference Sub TruncateMod"
     for name in [*names.split(), "Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"]:
         yield getattr(raw, name)(x=a, y=b)
+    yield tf.round(a) == tf.round(b), tf.round(a) != 0
     yield tf.atan2(a, b), b**a, a**3, b**-0.5, tf.add_n([b, b * b, -b])
     yield raw.ClipByValue(t=a, clip_value_min=-0.5, clip_value_max=0.3)
     zeros = tf.nn.relu(a)

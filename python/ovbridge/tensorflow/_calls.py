@@ -110,19 +110,26 @@ class Call:
         keywords, specs = self.spec
         result: Any = None
 
-        def on_tensors(*tensors: Any) -> list[Any]:
+        def on_tensors(autograph: Status, *tensors: Any) -> list[Any]:
             nonlocal result
             source = iter(tensors)
             values = [_build(spec, source) for spec in specs]
             count = len(values) - len(keywords)
             args, kwargs = tuple(values[:count]), dict(zip(keywords, values[count:], strict=True))
-            with ControlStatusCtx(Status.ENABLED):  # AutoGraph turns `if` and `while` on tensors into ops.
+            with ControlStatusCtx(autograph):
                 result = Result(converted_call(function, args, kwargs, options=_AUTOGRAPH))
             return result.tensors()  # type: ignore[no-any-return]
 
         signature = [tf.TensorSpec(shape, tensor.dtype) for shape, tensor in zip(shapes, self.tensors, strict=True)]
+
+        def traced(autograph: Status) -> Any:
+            return tf.function(lambda *x: on_tensors(autograph, *x), autograph=False).get_concrete_function(*signature)
+
         try:
-            concrete = tf.function(on_tensors, autograph=False).get_concrete_function(*signature)
+            try:
+                concrete = traced(Status.DISABLED)
+            except tf.errors.OperatorNotAllowedInGraphError:  # AutoGraph turns `if` and `while` on tensors into ops.
+                concrete = traced(Status.ENABLED)
         except Untraceable:
             raise
         except Exception as error:

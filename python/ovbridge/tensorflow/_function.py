@@ -120,7 +120,9 @@ class Function:
         else:
             return MISSED if outputs is None or run.program is None else run.program.pack(outputs)
         if cause:
-            self.fall_back(cause, "pass tensors and plain values, and keep state in variables")
+            self.fall_back(
+                cause, "let it run in TensorFlow (the default), or compile the parts that can do without that"
+            )
         return MISSED
 
     def program(self, run: Run, shapes: Shapes | None = None) -> Program:
@@ -278,6 +280,9 @@ class Function:
         if general and general.has_effects and not is_trusted:
             general = None
         program = (run.program if run.effects else general if is_trusted else None) or self.program(run)
+        if request["races"] and program.trains and program.has_loops and not run.effects:
+            context.problem = "it trains through a loop, which is faster within TensorFlow's own graph"
+            raise Untraceable(context.problem)
         outcome = run.interpret(program)
         races = request["races"] and program.trains and not program.has_effects
         seconds = _tracing.seconds_in_tensorflow(program, run) if races else 0

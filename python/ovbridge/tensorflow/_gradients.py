@@ -58,7 +58,7 @@ def _obstacle(program: Program, sources: list[Eager]) -> str | None:
         return "a tape watches a tensor that it is not given as an argument"
     if any(output.dtype.is_complex for output in program.concrete.outputs):
         return "a tape watches it, and it returns complex numbers"
-    return "a tape watches it, and it has effects or state" if program.has_effects else None
+    return "a tape watches it, and it has loops, effects or state" if program.has_effects or program.has_loops else None
 
 
 def call_under_tape(function: Function, run: Run) -> Any:

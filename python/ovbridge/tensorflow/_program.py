@@ -88,6 +88,7 @@ class Program:
         trainable = {id(variable.handle) for variable in concrete.trainable_variables}
         # Whether it is a step of training or a backward pass, whose results are gradients or are made from them.
         self.trains = not assigns or any(id(variable.handle) in trainable for variable in self.writes)
+        self.has_loops = any(op.type.endswith("While") for op in self.ops)
         self.has_effects = any(op.stateful for op in self.ops)
 
     def start(self, inputs: Sequence[Any], variables: Sequence[Eager]) -> dict[Value, Any]:

@@ -28,12 +28,7 @@ def binary(name: str, **arguments: Any) -> Row:
 
 
 def comparison(name: str) -> Row:
-    def row(op: Op, a: Tensor, b: Tensor) -> Tensor:
-        if "incompatible_shape_error" in op.attributes and not op["incompatible_shape_error"]:
-            raise Declined("it accepts sizes that do not broadcast")
-        return a.test(name, other=b)
-
-    return row
+    return lambda op, a, b: a.test(name, other=b)
 
 
 def divide(op: Op, a: Tensor, b: Tensor) -> Tensor:
