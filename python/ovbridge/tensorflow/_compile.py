@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 
-from ovbridge._options import to_json
+from ovbridge._calibration import core_options
 from ovbridge.tensorflow._function import Function
 from ovbridge.tensorflow._keras import StandIn, stand_in
+from ovbridge.tensorflow._rehearsal import calibrate_with
 from ovbridge.tensorflow._targets import target_of
 
 
@@ -24,8 +25,8 @@ def compile(model: Callable[..., Any], /, **options: Any) -> Any:
     """
     model = original(model)
     if isinstance(model, keras.Layer):
-        return stand_in(model, to_json(options))
-    function = Function(target_of(model, "compile"), to_json(options))
+        return stand_in(model, options)
+    function = Function(target_of(model, "compile"), core_options(options), calibrate=calibrate_with(options, model))
 
     @functools.wraps(model, updated=())
     def compiled(*args: Any, **kwargs: Any) -> Any:

@@ -7,16 +7,17 @@ from typing import Any
 import numpy
 import tensorflow as tf
 
+from ovbridge._calibration import core_options
 from ovbridge._draft import export_trace
 from ovbridge._errors import InvalidArgumentError, UnsupportedOpError
 from ovbridge._native import encode_path, tensor_array
-from ovbridge._options import to_json
 from ovbridge._protocol import begin_trace, create_function, positional_parameters, trace_document
 from ovbridge.tensorflow import _tracing
 from ovbridge.tensorflow._calls import Call, Shapes
 from ovbridge.tensorflow._compile import original
 from ovbridge.tensorflow._program import Program
 from ovbridge.tensorflow._recording import Recording, pack_inputs
+from ovbridge.tensorflow._rehearsal import calibrate_with
 from ovbridge.tensorflow._results import Untraceable
 from ovbridge.tensorflow._targets import Target, Unbuilt, left_to_tensorflow, target_of
 from ovbridge.tensorflow._tracing import Run
@@ -38,7 +39,7 @@ def export(
         ovbridge.FileError: The files exist, or cannot be written.
     """
     target, file = target_of(original(model), "export"), encode_path(path)
-    function = create_function(to_json(options))
+    function = create_function(core_options(options))
     args, kwargs = _arguments(examples, positional_parameters(target.signature))
     try:
         run = Run(Call(args, kwargs, target.convert))
@@ -50,6 +51,9 @@ def export(
         with left_to_tensorflow():
             target.function(*args, **kwargs)
         program = _program(target, run.call, run.call.shapes)
+
+    if calibrate := calibrate_with(options, target.function):
+        calibrate(function, args, kwargs)
 
     tensors, descriptions = run.call.tensors, run.call.input_descriptions(target.signature)
     inputs = tensor_array(pack_inputs(tensors))

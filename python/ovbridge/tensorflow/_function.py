@@ -39,6 +39,9 @@ MAX_FAILED_TRACES = 3
 MAX_STATE_CHANGES = 8
 TOLERANCE = 1e-4
 
+# Is given a function's handle and a call's arguments, before the call is served.
+type Calibrate = Callable[[Any, Sequence[Any], Mapping[str, Any]], None]
+
 MISSED: Any = object()
 
 _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), str(Path(tf.__file__).parents[1]))
@@ -64,8 +67,10 @@ class _Context:
 
 
 class Function:
-    def __init__(self, target: Target, options: bytes, parent: "Function | None" = None) -> None:
-        self._target = target
+    def __init__(
+        self, target: Target, options: bytes, parent: "Function | None" = None, calibrate: Calibrate | None = None
+    ) -> None:
+        self._target, self._calibrate = target, calibrate
         self._handle = create_function(options, parent=parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
         self._numbers = itertools.count()
@@ -114,6 +119,8 @@ class Function:
                 from ovbridge.tensorflow._gradients import call_under_tape  # Its backward passes are Functions.
 
                 return call_under_tape(self, run)
+            if not kwargs.get("training"):
+                self.calibrate(args, kwargs)
             outputs = self.serve(run)
         except Untraceable as refusal:
             cause = str(refusal)
@@ -124,6 +131,11 @@ class Function:
                 cause, "let it run in TensorFlow (the default), or compile the parts that can do without that"
             )
         return MISSED
+
+    def calibrate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Run the calibration data as a call like this one, if the core asks for that. Children share what it finds."""
+        if self._calibrate:
+            self._calibrate(self._handle, args, kwargs)
 
     def program(self, run: Run, shapes: Shapes | None = None) -> Program:
         """The program for the call's own shapes, or for others.

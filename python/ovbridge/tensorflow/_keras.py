@@ -2,16 +2,17 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.backend.tensorflow.trainer import concat
 
-from ovbridge._options import to_json
+from ovbridge._calibration import Calibrator, core_options
 from ovbridge._protocol import create_function
 from ovbridge.tensorflow._function import MISSED, Function
+from ovbridge.tensorflow._rehearsal import calibrate_with
 from ovbridge.tensorflow._targets import LayerTarget, Target, is_left_to_tensorflow, left_to_tensorflow
 
 _KINDS = ("train", "test", "predict")
@@ -21,9 +22,9 @@ _OWN = "_ovbridge"  # Where `enable` keeps a model's Compiled.
 class Compiled:
     """The compiled functions of one model. They all report to that of its direct calls."""
 
-    def __init__(self, model: Any, options: bytes) -> None:
+    def __init__(self, model: Any, options: Mapping[str, Any]) -> None:
         self.model = model
-        self.function = Function(LayerTarget(model), options)
+        self.function = Function(LayerTarget(model), core_options(options), calibrate=calibrate_with(options, model))
         self._steps: dict[str, _Steps] = {}
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], original: Callable[..., Any]) -> Any:
@@ -58,6 +59,7 @@ class _Steps:
         self.original, self._model, self._kind = original, compiled.model, kind
         step = Target(getattr(self._model, f"{kind}_step"), fits_any_size=True)
         self._function = Function(step, b"{}", compiled.function)
+        self._calibrate = compiled.function.calibrate
         self._obstacle = _obstacle(self._model, kind, original)
 
     def __call__(self, batches: Any) -> Any:
@@ -80,6 +82,8 @@ class _Steps:
         return results[0] if len(results) == 1 else keras.tree.map_structure(lambda *parts: concat(parts), *results)
 
     def _step(self, data: Any, in_tensorflow: Callable[[Any], Any]) -> Any:
+        if self._kind != "train":
+            self._calibrate(keras.utils.unpack_x_y_sample_weight(data)[:1], {})
         if (result := self._function.attempt((data,), {})) is not MISSED:
             return result
         with left_to_tensorflow():
@@ -119,7 +123,7 @@ class StandIn:
         return self._ovbridge_compiled.model.__reduce_ex__(protocol)
 
 
-def stand_in(model: Any, options: bytes) -> Any:
+def stand_in(model: Any, options: Mapping[str, Any]) -> Any:
     """An instance of a new subclass that shares the model's `__dict__`."""
     cls, compiled = type(model), Compiled(model, options)
     namespace: dict[str, Any] = {"__qualname__": cls.__qualname__, "__module__": cls.__module__, "__doc__": cls.__doc__}
@@ -148,13 +152,13 @@ def enable(**options: Any) -> None:
     Raises:
         ovbridge.InvalidArgumentError: An option is unknown or has a wrong value.
     """
-    text = to_json(options)
-    create_function(text)  # Wrong options are refused now, and not at some later call.
+    create_function(core_options(options))  # Wrong options are refused now, and not at some later call.
+    Calibrator.of(options)
     disable()
 
     def compiled_of(model: Any) -> Compiled:
         if _OWN not in vars(model):
-            vars(model)[_OWN] = Compiled(model, text)
+            vars(model)[_OWN] = Compiled(model, options)
             _enabled_models.add(model)
         return vars(model)[_OWN]  # type: ignore[no-any-return]
 

@@ -22,6 +22,7 @@ _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 _IDENTITIES = {"Identity", "IdentityN", "NoOp", "PreventGradient", "Snapshot", "StopGradient"}
 _UPDATES = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
+_WRITERS = ("Assign", "ResourceApply", "ResourceScatter")
 _VARIABLE_OPS = {"AssignVariableOp", "ReadVariableOp", "ResourceGather", *_UPDATES}
 
 
@@ -85,9 +86,11 @@ class Program:
         self.results = [*self.outputs, *self.writes.values()]
         self._prune()
         self.variables = Variables(self.reads.values(), self.writes)
+        updated = [variable.handle for variable in self.writes]
+        updated += [self.constants.get(op.inputs[0]) for op in self.ops if op.type.startswith(_WRITERS)]
         trainable = {id(variable.handle) for variable in concrete.trainable_variables}
         # Whether it is a step of training or a backward pass, whose results are gradients or are made from them.
-        self.trains = not assigns or any(id(variable.handle) in trainable for variable in self.writes)
+        self.trains = not assigns or not trainable.isdisjoint(map(id, updated))
         self.has_loops = any(op.type.endswith("While") for op in self.ops)
         self.has_effects = any(op.stateful for op in self.ops)
 
