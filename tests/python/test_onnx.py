@@ -76,6 +76,7 @@ IMAGE_LAYERS = {
     "roi_align": lambda: rois,
     "causal": lambda: lambda x: F.scaled_dot_product_attention(x, x.sin(), x, is_causal=True),
     "fourier": lambda: lambda x: torch.fft.irfft(torch.fft.rfft(x[..., :8]) * 2),
+    "one_row": lambda: lambda x: (x @ torch.eye(9).flip(0)).sin()[:, :, 0],
     "split": lambda: lambda x: [part + 1 for part in x.split([1, x.shape[2] - 3, 2], 2)],
     "strided_write": lambda: strided_write,
 }

@@ -24,6 +24,15 @@ Results reshape(const Source& from) {
   return from.graph.op("Reshape", from.inputs, {{"allowzero", 1 - from.flag("special_zero")}});
 }
 
+// OpenVINO also takes a single axis as a scalar.
+Translation with_axes(const char* type) {
+  return [type](const Source& from) {
+    Values inputs = from.inputs;
+    if (inputs.size() > 1) inputs[1] = from.graph.ints(from.constant(1));
+    return from.graph.op(type, inputs);
+  };
+}
+
 Results expand(const Source& from) { return from.graph.op("Expand", {from.wide(0), from.inputs[1]}); }
 
 Results slice(const Source& from) {
@@ -97,10 +106,10 @@ const Family kMovement{
     {"ScatterUpdate", scatter_slices},
     {"ShapeOf", [](const Source& from) { return from.graph.shape(from.inputs[0]); }},
     {"Slice", slice},
-    {"Squeeze", same("Squeeze")},
+    {"Squeeze", with_axes("Squeeze")},
     {"Tile", [](const Source& from) { return from.graph.op("Tile", {from.wide(0), from.inputs[1]}); }},
     {"Transpose", [](const Source& from) { return from.graph.transpose(from.inputs[0], from.constant(1)); }},
-    {"Unsqueeze", same("Unsqueeze")},
+    {"Unsqueeze", with_axes("Unsqueeze")},
     {"VariadicSplit", split},
 };
 
