@@ -145,20 +145,14 @@ class Quantizer::Writer {
                                  {{"levels", 256}, {"auto_broadcast", "numpy"}}, builder_.type_of(x));
   }
 
-  Value as_floats(const Bytes& data, const Shape& shape, bool nibbles) {
-    const Value stored = builder_.constant({nibbles ? DType::u8 : DType::i8, shape}, data);
-    builder_.network().layers.back().nibbles = nibbles;
-    return builder_.emit("Convert", 1, {stored}, {{"destination_type", DType::f32}}, {DType::f32, shape});
-  }
-
   Value unpacked(const Site& site, const PackedWeights& packed, const Shape& shape) {
-    const bool nibbles = packed.zeros.size() > 0;
     const Shape stored = packed.groups > 1 ? Shape{site.rows, packed.groups, site.channels / packed.groups} : shape;
     Shape of_scales = stored;
     std::fill(of_scales.begin() + (site.groups > 1 || packed.groups > 1 ? 2 : 1), of_scales.end(), 1);
-    Value weights = as_floats(packed.values, stored, nibbles);
-    if (nibbles)
-      weights = lower::binary_layer("Subtract", weights, as_floats(packed.zeros, of_scales, true), DType::f32, {});
+    const Value levels = builder_.constant({packed.nibbles ? DType::u8 : DType::i8, stored}, packed.values);
+    builder_.network().layers.back().nibbles = packed.nibbles;
+    const Value weights =
+        builder_.emit("Convert", 1, {levels}, {{"destination_type", DType::f32}}, {DType::f32, stored});
     const Value scales = builder_.constant({DType::f32, of_scales}, packed.scales);
     return lower::reshape(lower::binary_layer("Multiply", weights, scales, DType::f32, {}), shape);
   }

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 namespace ovb::precision {
 namespace {
 
 constexpr int kLargestWeight = 127;
-constexpr int kLargestNibble = 15;
 
 // To the nearest integer, for values below 2^22. Unlike std::round, it vectorises.
 float nearest(float value) { return (value + 0x1.8p23F) - 0x1.8p23F; }
@@ -44,37 +42,25 @@ void balance(std::span<const float> kernel, float scale, int largest, int8_t* ro
 }
 
 PackedWeights empty_int8(const Site& site) {
-  return {Bytes(site.weights.size() / sizeof(float)), {}, Bytes(static_cast<size_t>(site.rows) * sizeof(float))};
+  return {Bytes(site.weights.size() / sizeof(float)), Bytes(static_cast<size_t>(site.rows) * sizeof(float))};
 }
 
-Bytes zeroed_nibbles(size_t count) {
-  const Bytes bytes((count + 1) / 2);
-  std::memset(bytes.data(), 0, bytes.size());
-  return bytes;
-}
-
+// A zero point would slow the plugin's kernel by a quarter. In its place, the scale has a sign, so that the largest
+// weight of a group can take the one level that has no opposite.
 PackedWeights pack_nibbles(const Site& site, size_t length) {
   const std::span<const float> weights = site.weights.as<const float>();
   const size_t groups = weights.size() / length;
-  const PackedWeights packed{zeroed_nibbles(weights.size()),
-                             zeroed_nibbles(groups),
-                             Bytes(groups * sizeof(float)),
-                             {},
-                             site.channels / static_cast<int64_t>(length)};
+  const PackedWeights packed{.values = Bytes(weights.size() / 2),
+                             .scales = Bytes(groups * sizeof(float)),
+                             .groups = site.channels / static_cast<int64_t>(length),
+                             .nibbles = true};
   uint8_t* out = packed.values.as<uint8_t>().data();
   for (size_t group = 0; group < groups; ++group) {
     const std::span<const float> values = weights.subspan(group * length, length);
-    float low = 0;
-    float high = 0;
-    for (const float value : values) {
-      low = std::min(low, value);
-      high = std::max(high, value);
-    }
-    const float scale = packed.scales.as<float>()[group] = scale_for(double{high} - low, kLargestNibble);
-    const auto zero = static_cast<int>(nearest(-low / scale));
-    packed.zeros.as<uint8_t>()[group / 2] |= static_cast<uint8_t>(zero << (group % 2 * 4));
-    const auto nibble = [zero, inverse = 1 / scale](float value) {
-      return std::clamp(static_cast<int>(nearest(value * inverse)) + zero, 0, kLargestNibble);
+    const auto [low, high] = std::ranges::minmax(values);
+    const float scale = packed.scales.as<float>()[group] = -low > high ? scale_for(-low, 8) : -scale_for(high, 8);
+    const auto nibble = [inverse = 1 / scale](float value) {
+      return std::min(static_cast<int>(nearest(value * inverse)), 7) & 15;
     };
     for (size_t i = 0; i < length; i += 2)
       *out++ = static_cast<uint8_t>(nibble(values[i]) | nibble(values[i + 1]) << 4);
@@ -124,7 +110,7 @@ PackedWeights pack_for_int8(const Site& site, const Grid& grid) {
 
 PackedWeights pack_alone(const Site& site, Precision precision) {
   if (precision == Precision::int4_weights && site.kind == Site::Kind::linear) {
-    for (const int64_t length : {128, 64, 32})
+    for (const int64_t length : {64, 32})
       if (site.channels % length == 0) return pack_nibbles(site, static_cast<size_t>(length));
   }
   const PackedWeights packed = empty_int8(site);

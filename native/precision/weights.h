@@ -5,13 +5,13 @@
 
 namespace ovb::precision {
 
-// Each group of consecutive weights is (value - zero) * scale.
+// Consecutive weights of a row form groups, each with a scale.
 struct PackedWeights {
-  Bytes values;  // int8, or nibbles.
-  Bytes zeros;   // Nibbles. Empty for int8.
+  Bytes values;  // Signed.
   Bytes scales;
   Bytes correction = {};  // To add to each of the layer's results. It may be empty.
   int64_t groups = 1;     // In a row.
+  bool nibbles = false;
 };
 
 // CPUs without VNNI add two products of a uint8 and an int8 in 16 bits, which only weights of 7 bits keep from

@@ -138,7 +138,7 @@ class Writer {
     if (layer.type != "Parameter" && layer.type != "Const") return layer.attributes;
     const PortType& type = layer.outputs.at(0);
     std::vector<Attribute> attributes = {
-        layer.nibbles ? Attribute("element_type", "u4") : Attribute("element_type", type.dtype),
+        layer.nibbles ? Attribute("element_type", "i4") : Attribute("element_type", type.dtype),
         {"shape", shape_text(type.shape)}};
     if (layer.type == "Const") {
       attributes.emplace_back("offset", std::to_string(weights_.place(layer.data)));
@@ -170,7 +170,7 @@ class Writer {
     for (const PortType& type : layer.outputs) {
       pugi::xml_node port = outputs.append_child("port");
       port.append_attribute("id") = port_count++;
-      port.append_attribute("precision") = layer.nibbles ? "U4" : precision(type.dtype).c_str();
+      port.append_attribute("precision") = layer.nibbles ? "I4" : precision(type.dtype).c_str();
     }
     return added;
   }
