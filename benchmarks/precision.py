@@ -95,7 +95,7 @@ def resnet18(models: Path) -> nn.Module:
 
 def against_onnx_runtime(case: str, models: Path, scratch: Path) -> Row:
     """Real weights, real data and default options."""
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
 
     if case == "auto-resnet18":
         model, data = resnet18(models), photos.crops(photos.CALIBRATION, 34)
@@ -127,7 +127,7 @@ def calibration() -> Row:
     model, data = torchvision.models.resnet50().eval(), photos.crops(photos.CALIBRATION, 66)
     eager = statistics.median(timing.block(partial(model, data[:1]), 0.5))
     start = time.perf_counter()
-    fast = ovbridge.compile(model, precision="int8", calibration=data[2:].split(8))
+    fast = ovbridge.compile(model, precision="int8", calibration=torch.split(data[2:], 8))
     cases.warm_up(fast, data[:1])
     times = timing.Times(eager, time.perf_counter() - start)
     calls = times.ovbridge / eager
@@ -144,7 +144,8 @@ def llama(scratch: Path) -> Row:
     import transformers
 
     sizes = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 18, "num_attention_heads": 16}
-    model: Any = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).eval()  # type: ignore[no-untyped-call]
+    architecture: Any = transformers.LlamaForCausalLM
+    model = architecture(architecture.config_class(**sizes)).eval()
     options: dict[str, Any] = {"precision": "int4-weights", "max_error": math.inf}
     prompt, other = torch.randint(model.config.vocab_size, (2, 1, 4))
 

@@ -138,10 +138,13 @@ std::optional<size_t> Calibration::next() {
   if (is_streaming_) end_stream();
   if (!gate_->verdict() && pass_.position > 0 && (pass_.position >= pass_length() || gate_->is_too_slow())) {
     const Pass done = std::exchange(pass_, {});
-    if (gate_->task() == Gate::Task::measure) worst_samples_[gate_->precision()] = done.worst_sample;
+    if (gate_->task() == Gate::Task::measure && done.position == kept_.size())
+      worst_samples_[gate_->precision()] = done.worst_sample;
     gate_->judge(done.metric_rows > 0 ? done.metric / done.metric_rows : done.errors.worst());
   }
-  return gate_->verdict() ? std::nullopt : std::optional(sample_at(pass_.position));
+  if (!gate_->verdict()) return sample_at(pass_.position);
+  kept_.clear();  // A host keeps a finished calibration for as long as its model.
+  return std::nullopt;
 }
 
 std::string Calibration::progress() const {

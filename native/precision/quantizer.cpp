@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <set>
+#include <utility>
 
 #include "lower/ops/movement.h"
 #include "lower/ops/pointwise.h"

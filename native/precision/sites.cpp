@@ -207,7 +207,8 @@ bool add_finite_check(Survey& survey) {
   };
   auto site = survey.sites.begin();
   for (size_t i = 0; i < finite.size(); ++i) {
-    if (site != survey.sites.end() && std::cmp_equal(site->layer, i) && (site++)->has_activations()) {
+    if (site != survey.sites.end() && std::cmp_less(site->layer, i)) ++site;
+    if (site != survey.sites.end() && std::cmp_equal(site->layer, i) && site->has_activations()) {
       const Port input = network.layers[i].inputs[0];
       if (!is_finite(input)) lower::require_finite({builder, input});
       finite[static_cast<size_t>(input.layer)] = maker(network, input).outputs.size() == 1;

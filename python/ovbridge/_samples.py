@@ -41,7 +41,7 @@ class Binder:
 
     def __init__(self, call: Sample, parameters: Sequence[str], adopt: Callable[[Any, Any], Any]) -> None:
         """`adopt(array, like)` copies an array into a tensor that can stand in for `like`, which may be None."""
-        self._slots: Slots = {**dict(enumerate(call.args)), **call.kwargs}
+        self._slots: Slots = dict([*enumerate(call.args), *call.kwargs.items()])
         self._wanted = [slot for slot, value in self._slots.items() if arrays_in(value)]
         self._names = {slot: slot for slot in call.kwargs} | dict(zip(range(len(call.args)), parameters, strict=False))
         self._adopt = adopt
@@ -90,7 +90,7 @@ class Binder:
         remaining = iter(likes)
         given = map_arrays(lambda array: self._adopt(array, next(remaining)), given)
         slots = {slot: value for slot, value in self._slots.items() if slot not in self._wanted} | given
-        args = []
+        args: list[Any] = []
         while len(args) in slots:
             args.append(slots[len(args)])
         kwargs = {self._names[slot]: value for slot, value in slots.items() if slot in self._names}
