@@ -212,6 +212,16 @@ def test_fit_with_a_schedule_clipping_averages_accumulation_and_class_weights():
     assert fast.report().replays == 16
 
 
+@pytest.mark.slow
+def test_fit_on_batches_of_every_length_shares_a_plan():
+    model, reference = twins(transformer, "sgd")
+    fast = on_openvino(model)
+    for batch, length in [(4, 5), (4, 6), (3, 7), (4, 9), (2, 12), (5, 3)]:
+        x = ints(batch, length, low=1, high=20).numpy()
+        assert_agrees(*(each.train_on_batch(x, x[:, 0] % 3) for each in (fast, reference)), 1e-3)
+    assert (fast.report().replays, fast.report().traces) == (6, 3), fast.report()
+
+
 def gradients_of(model, x, **arguments):
     with tf.GradientTape() as tape:
         tape.watch(x)

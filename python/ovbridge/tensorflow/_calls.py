@@ -148,12 +148,12 @@ def _build(spec: Spec, tensors: Iterator[Any]) -> Any:
             return spec[2]
         case "held":
             return spec[1].value
-    items = [_build(each, tensors) for each in spec[2]]
+    kind, items = spec[1], [_build(each, tensors) for each in spec[2]]
     if spec[0] == "composite":
-        return tf.nest.pack_sequence_as(spec[1], items, expand_composites=True)
-    return (
-        spec[1](zip(spec[3], items, strict=True)) if spec[0] == "mapping" else getattr(spec[1], "_make", spec[1])(items)
-    )
+        return tf.nest.pack_sequence_as(kind, items, expand_composites=True)
+    if spec[0] == "mapping":
+        return kind(zip(spec[3], items, strict=True))
+    return kind._make(items) if hasattr(kind, "_make") else kind(items)
 
 
 def _paths(spec: Spec, path: str) -> Iterator[str]:

@@ -71,7 +71,7 @@ class Function:
         self, target: Target, options: bytes, parent: "Function | None" = None, calibrate: Calibrate | None = None
     ) -> None:
         self._target, self._calibrate = target, calibrate
-        self._handle = create_function(options, parent=parent and parent._handle)
+        self._handle: Any = create_function(options, parent=parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
         self._numbers = itertools.count()
         self._contexts: dict[tuple[Spec, bool], _Context] = {}

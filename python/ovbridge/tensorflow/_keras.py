@@ -127,14 +127,16 @@ def stand_in(model: Any, options: Mapping[str, Any]) -> Any:
     """An instance of a new subclass that shares the model's `__dict__`."""
     cls, compiled = type(model), Compiled(model, options)
     namespace: dict[str, Any] = {"__qualname__": cls.__qualname__, "__module__": cls.__module__, "__doc__": cls.__doc__}
-    own = {"_ovbridge_compiled": compiled}
+    own: dict[str, Any] = {"_ovbridge_compiled": compiled}
     if not hasattr(model, "report"):
         own["report"] = compiled.function.report
     if isinstance(model, keras.Model):
         namespace |= _step_properties(lambda self: self._ovbridge_compiled)
         # Keras's own functions are to call the model itself.
         own |= {f"make_{kind}_function": getattr(model, f"make_{kind}_function") for kind in _KINDS}
-    result = object.__new__(type(cls)(cls.__name__, (StandIn, cls), namespace | {"__slots__": tuple(own)}))
+    result: Any = object.__new__(
+        type.__new__(type(cls), cls.__name__, (StandIn, cls), namespace | {"__slots__": tuple(own)})
+    )
     for name, value in {**own, "__dict__": vars(model)}.items():
         object.__setattr__(result, name, value)
     return result

@@ -121,4 +121,4 @@ def _decode(numbers: Sequence[Any], sizes: Any) -> list[int]:
 
 
 def _slots_read(step: dict[str, Any]) -> list[int]:
-    return step["inputs"] if step["kind"] == "core" else [each["tensor"] for each in step["args"]["inputs"]]  # type: ignore[no-any-return]
+    return step["inputs"] if step["kind"] == "core" else [each["tensor"] for each in step["args"]["inputs"]]

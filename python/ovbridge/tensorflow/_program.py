@@ -123,7 +123,7 @@ class Program:
         for node in _in_order(function):
             inputs = [known[name] for name in node.input if name[0] != "^"]
             definition = op_def_registry.get(node.op)
-            callee = None if definition else context.get_function_def(node.op)
+            callee: Any = None if definition else context.get_function_def(node.op)
             definition = definition or callee.signature
             defaults = {each.name: each.default_value for each in definition.attr if each.HasField("default_value")}
             attributes = defaults | {name: node.attr[name] for name in node.attr if name[0] != "_"}

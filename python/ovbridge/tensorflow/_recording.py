@@ -74,8 +74,9 @@ class Recording:
                 return {"float": str(value)}
             return {"size": expression(value)} if isinstance(value, Size) else value
 
-        document = {"op": op, "module": module, "args": {name: encode(value) for name, value in arguments.items()}}
-        document["literals"] = [position for position, tensor in enumerate(tensors) if tensor.constant is not None]
+        encoded = {name: encode(value) for name, value in arguments.items()}
+        literals = [position for position, tensor in enumerate(tensors) if tensor.constant is not None]
+        document = {"op": op, "module": module, "args": encoded, "literals": literals}
         packed = [self._pack(tensor) for tensor in tensors]
         text, needs = to_document(document), self._needs
         raise_if_set(lib.ovb_trace_call(self._trace, text, tensor_array(packed), len(packed), needs))

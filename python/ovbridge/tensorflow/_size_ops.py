@@ -38,7 +38,7 @@ _COMPARISONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "LessEqual": at_most,
     "NotEqual": lambda a, b: 1 - equal(a, b),
 }
-_REDUCTIONS = {"Prod": numpy.prod, "Sum": numpy.sum}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {"Prod": numpy.prod, "Sum": numpy.sum}
 # Ops that only move elements, and which of their inputs hold those.
 _MOVES: dict[str, Callable[[int], range]] = {
     **dict.fromkeys(

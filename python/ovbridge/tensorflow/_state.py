@@ -233,7 +233,7 @@ def _versions_move() -> bool:
 
 @functools.cache
 def _keras_attributes() -> frozenset[str]:
-    return _BOOKKEEPING | vars(keras.Layer(name="probe")).keys() | {"_nodes", "_nodes_by_depth", "_operations_by_depth"}
+    return _BOOKKEEPING.union(vars(keras.Layer(name="probe")), ["_nodes", "_nodes_by_depth", "_operations_by_depth"])
 
 
 def global_generators() -> bytes:

@@ -96,7 +96,7 @@ class Translation:
         made = {value for op in ops for value in op.outputs}
         inputs = {value: self.tensors[value] for op in ops for value in op.inputs if value not in made}
         seen = {value: self._as_seen(value, ops[-1].name in self._varying) for value in ops[-1].outputs}
-        self.builder.parts = parts = []
+        self.builder.parts = []
         try:
             if ops[-1].type in TABLE:
                 _expect_arrays([*inputs.values(), *seen.values()])
@@ -114,7 +114,7 @@ class Translation:
             return Node(name, ops, inputs, seen, cause=str(cause))
         for tensor, result in zip(outputs.values(), results, strict=True):
             tensor.shape, tensor.channels_first = result.shape, result.channels_first
-        return Node(name, ops, inputs, outputs, parts, results)
+        return Node(name, ops, inputs, outputs, self.builder.parts, results)
 
     def _own(self, results: Tensor | Sequence[Tensor]) -> list[Tensor]:
         """A known result needs an op to stand for it."""
@@ -136,9 +136,11 @@ class Translation:
         source = self.tensors[value]
         result = self.tensors[value] = Tensor(self.builder, source.dtype, source.shape)
         result.opaque = not is_describable(source.dtype, source.shape)
-        self.builder.parts = parts = []
+        self.builder.parts = []
         translated = [] if result.opaque else [source.apply("clone", source.shape)]
-        self.nodes.append(Node("Identity", [], {value: source}, {value: result}, parts, translated, "it is no array"))
+        self.nodes.append(
+            Node("Identity", [], {value: source}, {value: result}, self.builder.parts, translated, "it is no array")
+        )
 
     def _prune(self) -> None:
         needed, kept = {self.tensors[value] for value in self.results}, []

@@ -43,7 +43,7 @@ class Variables:
             execute(name, [*values, *handles], _ON_THIS_THREAD, 0)
 
     @cached_property
-    def _assigning(self) -> tuple[Any, bytes, list[Eager]]:
+    def _assigning(self) -> tuple[Any, str, list[Eager]]:
         """The function, which TensorFlow forgets unless it is held; its name; and the handles that it takes."""
 
         def assign(*values: Any) -> None:
@@ -52,7 +52,7 @@ class Variables:
 
         specs = [tf.TensorSpec(None, variable.dtype) for variable in self._written]
         function = tf.function(assign, autograph=False).get_concrete_function(*specs)
-        return function, function.name, function.captured_inputs
+        return function, function.function_def.signature.name, function.captured_inputs
 
     def share_again(self, position: int) -> Eager:
         """Read a variable without a copy. After a sparse op on it, each read copies until that is turned off."""
