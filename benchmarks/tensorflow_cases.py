@@ -1,5 +1,6 @@
 """Times Keras models against the better of TensorFlow's graph and XLA. That is the column "Eager" of their rows."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -30,8 +31,9 @@ def measure(cases: Sequence[str]) -> Iterator[Row]:
 
 def row(case: str, calls: Sequence[Callable[[], object]], error: float, fast: Any, steps: int = 1) -> Row:
     """`calls` are TensorFlow's graph, ovbridge and XLA."""
+    gc.freeze()  # A full collection over TensorFlow's objects would be charged to whoever happens to meet it.
     graph, ours, xla = (
-        seconds / steps for seconds in timing.compare(*calls, rounds=ROUNDS if steps == 1 else 2) if seconds
+        seconds / steps for seconds in timing.compare(*calls, rounds=ROUNDS if steps == 1 else 3) if seconds
     )
     print(f"{case}: graph {graph * 1e3:.2f} ms, XLA {xla * 1e3:.2f} ms", file=sys.stderr)
     report = fast.report()
