@@ -10,7 +10,7 @@ class InvalidArgumentError(Error, ValueError):
 
 
 class UnsupportedOpError(Error):
-    """Something cannot run on OpenVINO, and may not fall back to PyTorch."""
+    """Something cannot run on OpenVINO, and may not fall back to the framework."""
 
 
 class CheckFailed(Error):

@@ -1,4 +1,4 @@
-"""What ran on OpenVINO, and what stayed in PyTorch and why."""
+"""What ran on OpenVINO, and what stayed in the framework and why."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from ovbridge._native import encode_path, ffi, lib, raise_if_set, take_text
 
 
 class Fallback(NamedTuple):
-    """Something that ran in PyTorch."""
+    """Something that ran in the framework."""
 
     op: str
     module: str
@@ -40,7 +40,7 @@ class Report:
 
     @property
     def fell_back(self) -> list[Fallback]:
-        """What ran in PyTorch instead."""
+        """What ran in the framework instead."""
         return [Fallback(**entry) for entry in self._read("fell_back")]
 
     @property
