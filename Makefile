@@ -62,9 +62,10 @@ demo: tap
 dist: tap runner
 	python tools/package.py $(BUILD_TYPE)
 
-bench: tap
+bench: tap runner
 	dotnet build benchmarks/csharp $(DOTNET_FLAGS)
-	python benchmarks/run.py $(CASES) $(if $(PEER),--peer "$(PEER)") $(if $(MODELS),--models "$(MODELS)")
+	python benchmarks/run.py $(CASES) $(if $(PEER),--peer "$(PEER)") $(if $(MODELS),--models "$(MODELS)") \
+	  $(if $(CHART),--chart "$(CHART)")
 
 clean:
 	rm -rf build dist python/ovbridge/lib python/ovbridge/_abi.py python/*.dist-info {dotnet/*,tests/*,tests/dotnet/*,samples/*,*/csharp}/{bin,obj}

@@ -1,4 +1,4 @@
-"""The Python cases. Each calls ovbridge as a user would, with default options."""
+"""What the Python cases share, and those of start-up and of sizes that vary."""
 
 import statistics
 import time
@@ -14,9 +14,9 @@ from torch import Tensor, nn
 import ovbridge
 import sentences
 import timing
-from peer import Peer
 from table import Row
 
+CASES = ["start-up", "sentences"]
 CNNS = ["resnet18", "resnet50", "mobilenet_v2", "mobilenet_v3_small"]
 IMAGE = (1, 3, 224, 224)
 MAX_WARM_UP_CALLS = 10
@@ -41,14 +41,31 @@ class Encoder(nn.Module):
         return self.bert(tokens, attention_mask=mask).last_hidden_state
 
 
-def cnn(name: str) -> nn.Module:
-    """An untrained network with real batch-norm statistics, without which its output hardly depends on its input."""
-    model: nn.Module = torchvision.models.get_model(name)
+def with_statistics(model: nn.Module) -> nn.Module:
+    """An untrained network with real batch-norm statistics and no zero layers, so its output depends on its input."""
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
-    model(torch.randn(4, *IMAGE[1:]))
+        if isinstance(module, nn.Linear) and not module.weight.any():
+            module.reset_parameters()
+    if any(isinstance(module, nn.BatchNorm2d) for module in model.modules()):
+        model(torch.randn(2, *IMAGE[1:]))
     return model.eval()
+
+
+def cnn(name: str) -> nn.Module:
+    return with_statistics(torchvision.models.get_model(name))
+
+
+def onnx_runtime(model: nn.Module, example: Tensor, array: object, scratch: Path) -> timing.Call:
+    """A call of the exported model on `array`."""
+    import onnxruntime
+
+    ovbridge.export(model, (example,), scratch / "model.onnx")
+    settings = onnxruntime.SessionOptions()
+    settings.add_session_config_entry("session.force_spinning_stop", "1")  # Else its workers slow the next contender.
+    session = onnxruntime.InferenceSession(scratch / "model.onnx", settings)
+    return partial(session.run, None, {session.get_inputs()[0].name: array})
 
 
 def warm_up(fast: Any, *inputs: Tensor) -> None:
@@ -60,7 +77,9 @@ def warm_up(fast: Any, *inputs: Tensor) -> None:
             return
 
 
-def row(case: str, times: timing.Times, model: nn.Module, fast: Any, samples: Sequence[Sequence[Tensor]]) -> Row:
+def row(
+    case: str, times: timing.Times, model: Callable[..., Tensor], fast: Any, samples: Sequence[Sequence[Tensor]]
+) -> Row:
     """Check the outputs, and note where they were computed."""
     report = fast.report()
     replays = report.replays
@@ -68,13 +87,6 @@ def row(case: str, times: timing.Times, model: nn.Module, fast: Any, samples: Se
     errors = torch.stack([(actual - expected).abs().max() / expected.abs().max() for actual, expected in pairs])
     on_openvino = report.replays - replays == len(samples) and not report.fell_back
     return Row(case, "Python", *times, float(errors.max()), report.compiles, on_openvino)
-
-
-def steady(case: str, model: nn.Module, sample: Callable[[], Tensor], peer_folder: Path | None) -> Row:
-    fast, x = ovbridge.compile(model), sample()
-    warm_up(fast, x)
-    peer = Peer(peer_folder / f"{case}.xml", x) if peer_folder else None
-    return row(case, timing.compare(partial(model, x), partial(fast, x), peer), model, fast, [[sample()]])
 
 
 def start_up() -> Row:
@@ -106,13 +118,4 @@ def varying(minilm: Path | None) -> Iterator[Row]:
 @torch.no_grad()
 def measure(case: str, peer_folder: Path | None, minilm: Path | None) -> list[Row]:
     torch.manual_seed(0)
-    if case == "start-up":
-        return [start_up()]
-    if case == "sentences":
-        return list(varying(minilm))
-    if case == "minilm":
-        return [steady(case, Encoder(minilm), partial(torch.randint, sentences.VOCABULARY, (1, 128)), peer_folder)]
-    if case == "mlp":
-        mlp = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
-        return [steady(case, mlp.eval(), partial(torch.randn, 1, 64), None)]
-    return [steady(case, cnn(case), partial(torch.randn, IMAGE), peer_folder)]
+    return [start_up()] if case == "start-up" else list(varying(minilm))

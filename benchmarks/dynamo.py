@@ -4,7 +4,6 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +15,8 @@ import cases
 import ovbridge
 import sentences
 import timing
-from table import TOLERANCE, duration
+from table import TOLERANCE, Lines, duration, line
 
-CASES = ["inductor", "generate"]
 MODELS = ["resnet18", "resnet50", "mobilenet_v3_small", "minilm"]
 OVER_INDUCTOR = 2
 OVER_DIRECT = 1.1  # On all but the smallest model.
@@ -26,24 +24,6 @@ SHARE_OF_COLD_TIME = 1 / 3
 NEW_TOKENS = 32
 SIZES = {"vocab_size": 8000, "hidden_size": 256, "num_hidden_layers": 4, "num_attention_heads": 4}
 DECODERS = {"llama": SIZES | {"intermediate_size": 688}, "gpt2": SIZES}
-
-# Each yields the lines of a table, and whether the outputs behind each were eager's.
-type Lines = Iterator[tuple[str, bool]]
-
-
-def row(*cells: object) -> str:
-    return f"| {' | '.join(map(str, cells))} |"
-
-
-def medians(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
-    """Alternate short blocks, with a pause after each in which its threads stop spinning."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, taken in zip(calls, times, strict=True):
-            timing.block(call, timing.WARM_UP_SECONDS)
-            taken += timing.block(call, 2 * timing.BLOCK_SECONDS)
-            time.sleep(timing.SETTLE_SECONDS)
-    return list(map(statistics.median, times))
 
 
 def first_result(model: nn.Module, backend: str, x: torch.Tensor) -> tuple[Any, float]:
@@ -57,7 +37,7 @@ def first_result(model: nn.Module, backend: str, x: torch.Tensor) -> tuple[Any, 
 def against_inductor(minilm: Path | None) -> Lines:
     """Inductor has its default settings, and a cache that is empty before the first model."""
     first = ("First result", "Inductor's")
-    yield row("Model", "Eager", "Inductor", "ovbridge.compile", "Backend", "Over Inductor", *first, "Result"), True
+    yield line("Model", "Eager", "Inductor", "ovbridge.compile", "Backend", "Over Inductor", *first, "Result"), True
     yield "|---|--:|--:|--:|--:|--:|--:|--:|---|", True
     gains = []
     with tempfile.TemporaryDirectory() as cache:
@@ -72,7 +52,7 @@ def against_inductor(minilm: Path | None) -> Lines:
             x, fresh, direct = sample(), sample(), ovbridge.compile(model)
             (backend, start), (inductor, cold) = (first_result(model, each, x) for each in ("ovbridge", "inductor"))
             cases.warm_up(direct, x)
-            times = medians([partial(each, x) for each in (model, inductor, direct, backend)], rounds=4)
+            times = timing.medians([partial(each, x) for each in (model, inductor, direct, backend)], rounds=4)
             with ovbridge.report() as report:
                 actual, expected = backend(fresh), model(fresh)
             correct = bool((actual - expected).abs().max() <= TOLERANCE * expected.abs().max())
@@ -81,18 +61,18 @@ def against_inductor(minilm: Path | None) -> Lines:
             gains.append(times[1] / times[3])
             result = "WRONG" if not correct else "pass" if met else "miss"
             yield (
-                row(name, *map(duration, times), f"{gains[-1]:.2f}x", f"{start:.1f} s", f"{cold:.1f} s", result),
+                line(name, *map(duration, times), f"{gains[-1]:.2f}x", f"{start:.1f} s", f"{cold:.1f} s", result),
                 correct,
             )
     mean = statistics.geometric_mean(gains)
-    yield row("geometric mean", *[""] * 4, f"{mean:.2f}x", "", "", "pass" if mean >= OVER_INDUCTOR else "miss"), True
+    yield line("geometric mean", *[""] * 4, f"{mean:.2f}x", "", "", "pass" if mean >= OVER_INDUCTOR else "miss"), True
 
 
 def generate() -> Lines:
     """Greedy decoding with a KV cache, after two prompts of other lengths have warmed the model up."""
     import transformers
 
-    yield row("Model", "Eager, a token", "Backend, a token", "Over eager", "Compiles in all", "Result"), True
+    yield line("Model", "Eager, a token", "Backend, a token", "Over eager", "Compiles in all", "Result"), True
     yield "|---|--:|--:|--:|--:|---|", True
     for name, sizes in DECODERS.items():
         torch.compiler.reset()
@@ -109,17 +89,9 @@ def generate() -> Lines:
                 fast(each)
         with ovbridge.report() as report:
             correct = torch.equal(fast(prompt), eager(prompt))
-        times = [each / NEW_TOKENS for each in medians([partial(eager, prompt), partial(fast, prompt)], rounds=5)]
+        times = [
+            each / NEW_TOKENS for each in timing.medians([partial(eager, prompt), partial(fast, prompt)], rounds=5)
+        ]
         met = times[1] < times[0] and report.replays == NEW_TOKENS and not report.compiles
         result = "WRONG" if not correct else "pass" if met else "miss"
-        yield row(name, *map(duration, times), f"{times[0] / times[1]:.2f}x", start.compiles, result), correct
-
-
-def print_table(case: str, minilm: Path | None) -> bool:
-    """Whether every output was eager's."""
-    print()
-    correct = True
-    for line, is_right in against_inductor(minilm) if case == "inductor" else generate():
-        print(line, flush=True)
-        correct &= is_right
-    return correct
+        yield line(name, *map(duration, times), f"{times[0] / times[1]:.2f}x", start.compiles, result), correct

@@ -95,8 +95,6 @@ def resnet18(models: Path) -> nn.Module:
 
 def against_onnx_runtime(case: str, models: Path, scratch: Path) -> Row:
     """Real weights, real data and default options."""
-    import onnxruntime  # type: ignore[import-untyped]
-
     if case == "auto-resnet18":
         model, data = resnet18(models), photos.crops(photos.CALIBRATION, 34)
     else:
@@ -108,11 +106,7 @@ def against_onnx_runtime(case: str, models: Path, scratch: Path) -> Row:
     fast = ovbridge.compile(model, precision="auto", calibration=data[2:])
     cases.warm_up(fast, x)
 
-    ovbridge.export(model, (x,), scratch / "model.onnx")
-    settings = onnxruntime.SessionOptions()
-    settings.add_session_config_entry("session.force_spinning_stop", "1")  # Else its workers slow the next contender.
-    session = onnxruntime.InferenceSession(scratch / "model.onnx", settings)
-    rival = partial(session.run, None, {session.get_inputs()[0].name: x.numpy()})
+    rival = cases.onnx_runtime(model, x, x.numpy(), scratch)
     eager, ours, theirs = timing.compare(partial(model, x), partial(fast, x), rival, rounds=ROUNDS)
     assert theirs is not None
     report, wanted = fast.report(), OVER_ONNX_RUNTIME[case]

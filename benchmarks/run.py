@@ -7,29 +7,30 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import cases
+import chart
 import dynamo
+import interfaces
 import precision
 import sentences
+import suite
 import table
 import tensorflow_cases
 import training
 from peer import openvino_library
-from table import Row
+from table import Lines, Row
 
-CASES = [
-    "start-up",
-    *cases.CNNS,
-    "minilm",
-    "mlp",
-    "sentences",
-    *training.CASES,
-    *precision.CASES,
-    *tensorflow_cases.CASES,
-]
+CASES = [*cases.CASES, *suite.CASES, *training.CASES, *precision.CASES, *tensorflow_cases.CASES]
+PYTHON_ONLY = [*suite.PYTHON_ONLY, *precision.PYTHON_ONLY, *tensorflow_cases.CASES]
+# Python's cases that print a table of their own.
+TABLES: dict[str, Callable[[Path | None], Lines]] = {
+    "interfaces": lambda _: interfaces.measure(),
+    "inductor": dynamo.against_inductor,
+    "generate": lambda _: dynamo.generate(),
+}
 LANGUAGES = ["python", "csharp"]
 CSHARP = Path(__file__).parent / "csharp/bin/Release/net10.0/Benchmarks.dll"
 
@@ -46,7 +47,7 @@ def unpacked(folder: Path, chosen: list[str], scratch: Path) -> Path:
 
 def measure_csharp(chosen: list[str], peer: Path | None, minilm: Path | None) -> Iterator[Row]:
     job = {
-        "cases": [case for case in chosen if case not in ("minilm", *precision.PYTHON_ONLY, *tensorflow_cases.CASES)],
+        "cases": [case for case in chosen if case not in PYTHON_ONLY],
         "peer": peer and str(peer),
         "openvino": str(openvino_library()),
         "sentences": sentences.batches(minilm),
@@ -67,11 +68,13 @@ def measure(words: list[str], peer: Path | None, minilm: Path | None) -> Iterato
         return
     languages = [language for language in LANGUAGES if language in words] or LANGUAGES
     with tempfile.TemporaryDirectory() as scratch:
-        peer = peer and unpacked(peer, [*map(precision.peer_file, chosen)], Path(scratch))
+        peer = peer and unpacked(
+            peer, [precision.peer_file(case.removesuffix("-plain")) for case in chosen], Path(scratch)
+        )
         if "python" in languages:
             yield from tensorflow_cases.measure(chosen)
             for case in [case for case in chosen if case not in tensorflow_cases.CASES]:
-                module = precision if case in precision.CASES else cases
+                module = next((each for each in (precision, suite) if case in each.CASES), cases)
                 yield from training.measure(case) if case in training.CASES else module.measure(case, peer, minilm)
         if "csharp" in languages:
             yield from measure_csharp(chosen, peer, minilm)
@@ -83,11 +86,12 @@ def main() -> int:
         "words",
         nargs="*",
         type=str.lower,
-        choices=[*CASES, *dynamo.CASES, *LANGUAGES],
+        choices=[*CASES, *TABLES, *LANGUAGES],
         help="what to run (default: all)",
     )
     parser.add_argument("--peer", type=Path, help="a folder with peer-ir.tar.xz, or with NAME.xml for each model")
     parser.add_argument("--models", type=Path, help="a folder that holds all-MiniLM-L6-v2 (default: random weights)")
+    parser.add_argument("--chart", type=Path, help="an SVG file for the speed-ups of the twelve models")
     arguments = parser.parse_args()
     peer = arguments.peer and arguments.peer.expanduser()
     minilm = arguments.models and arguments.models.expanduser() / "all-MiniLM-L6-v2"
@@ -107,12 +111,17 @@ def main() -> int:
     for row in measure(arguments.words, peer, minilm):
         print(row, flush=True)
         rows.append(row)
-    for line in training.means(rows):
+    for line in (*suite.means(rows), *training.means(rows)):
         print(f"\n{line}")
+    if arguments.chart:
+        chart.draw(rows, arguments.chart)
     correct = all(row.correct for row in rows)
     if "python" in arguments.words or "csharp" not in arguments.words:
-        for case in select(dynamo.CASES, arguments.words):
-            correct &= dynamo.print_table(case, minilm)
+        for case in select(TABLES, arguments.words):
+            print()
+            for line, is_right in TABLES[case](minilm):
+                print(line, flush=True)
+                correct &= is_right
     return 0 if correct else 1
 
 

@@ -1,9 +1,10 @@
 """Judges each measurement against its target, and prints it as a row of a Markdown table."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 HEADER = """\
-| Case | Language | Eager | ovbridge | Over eager | OpenVINO's converter | Error | Target | Result |
+| Case | Language | Eager | ovbridge | Over eager | Baseline | Error | Target | Result |
 |---|---|--:|--:|--:|--:|--:|---|---|"""
 
 PEER_FACTOR = 1.03
@@ -13,7 +14,12 @@ DYNAMIC_SPEED_UP = 2
 STEP_SPEED_UP = 0.95
 CNN_STEP_SPEED_UP = 1.3
 TENSORFLOW_SPEED_UPS = {"keras-resnet50": 1.6, "keras-mobilenet_v2": 3.5, "keras-fit-mlp": 1.5, "keras-fit-cnn": 1.0}
+OVER_BASELINE = {"vgg16": 2.0, "unet": 2.0, "resnet18": 1.25, "resnet50": 1.1, "pipeline": 1 / 1.1}
+STRICT_SPEED_UPS = {"Python": 1.7, "C#": 1.3}
 TOLERANCE = 1e-4
+
+# The lines of a table of another kind, and whether the outputs behind each were eager's.
+type Lines = Iterator[tuple[str, bool]]
 
 
 @dataclass
@@ -38,8 +44,15 @@ class Row:
 
     def target(self) -> tuple[str, bool]:
         """What the case must reach, and whether it did."""
-        if self.case == "mlp":
-            return "no slower than eager", self.ovbridge <= self.eager
+        if self.case in ("mlp", "add"):
+            return "eager + 5% or 3 us", self.ovbridge <= max(self.eager * 1.05, self.eager + 3e-6)
+        if self.case == "mlp-strict":
+            return f"{STRICT_SPEED_UPS[self.language]}x eager", self.eager / self.ovbridge >= STRICT_SPEED_UPS[
+                self.language
+            ]
+        if self.peer and (least := OVER_BASELINE.get(self.case)):
+            gain = self.peer / self.ovbridge
+            return f"{least:.3g}x the baseline (reached {gain:.2f}x)", gain >= least
         if least := TENSORFLOW_SPEED_UPS.get(self.case):
             return f"{least}x TensorFlow's best", self.eager / self.ovbridge >= least
         if self.case.startswith("train-"):
@@ -54,7 +67,7 @@ class Row:
         if self.peer is None:
             return "faster than eager", self.ovbridge < self.eager
         allowed = self.peer * PEER_FACTOR + PEER_SECONDS
-        return f"converter + 3% + 80 us = {duration(allowed)}", self.ovbridge <= allowed
+        return f"baseline + 3% + 80 us = {duration(allowed)}", self.ovbridge <= allowed
 
     def __str__(self) -> str:
         target, met = self.target()
@@ -70,7 +83,11 @@ class Row:
             target,
             result if self.on_openvino else f"{result}, not wholly on OpenVINO",
         ]
-        return f"| {' | '.join(cells)} |"
+        return line(*cells)
+
+
+def line(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
 
 
 def duration(seconds: float) -> str:

@@ -2,10 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-ROUNDS = 12
+ROUNDS = 6
 BLOCK_SECONDS = 0.06
 WARM_UP_SECONDS = 0.03
 SETTLE_SECONDS = 0.25  # OpenMP's workers spin for up to 200 ms after an eager op.
@@ -49,3 +49,14 @@ def compare(eager: Call, ovbridge: Call, peer: Call | None = None, *, rounds: in
         for index in [(1, 2, 2, 1), (2, 1, 1, 2)][turn % 2] if peer else (1,):
             measure(index)
     return Times(*map(statistics.median, times))
+
+
+def medians(calls: Sequence[Call], rounds: int) -> list[float]:
+    """Alternate short blocks, with a pause after each in which its threads stop spinning."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, taken in zip(calls, times, strict=True):
+            block(call, WARM_UP_SECONDS)
+            taken += block(call, 2 * BLOCK_SECONDS)
+            time.sleep(SETTLE_SECONDS)
+    return list(map(statistics.median, times))

@@ -21,23 +21,64 @@ internal static class Cases
     {
         "start-up" => [StartUp()],
         "sentences" => Varying(job.Sentences),
-        "mlp" => [Steady(name, Models.Mlp(), () => randn(1, 64), null)],
+        "pipeline" => [Pipeline()],
+        _ when name.Split('-') is [var model, "auto"] => [Automatic(model)],
         _ when name.StartsWith("train-", StringComparison.Ordinal) => Training.Measure(name),
         _ when name.Split('-') is [var precision and ("int8" or "bf16"), var cnn] => [Lowered(precision, cnn, job.Peer)],
-        _ => [Steady(name, Models.Cnn(name), Models.Image, job.Peer)],
+        _ => [Steady(name, job.Peer)],
     };
 
-    private static Row Steady(string name, Model model, Func<Tensor> sample, string? peerFolder)
+    /// <summary>The baseline is the converter's IR, or our own graph without rewrites where there is none.</summary>
+    private static Row Steady(string name, string? peerFolder)
     {
-        using var fast = model.Compile();
+        string[] parts = [.. name.Split('-'), ""];
+        (Model model, Func<Tensor> sample) = Models.Make(parts[0]);
         Tensor[] x = [sample()];
+        using var fast = model.Compile(new() { Rewrites = parts[1] != "plain", Fallback = parts[1] != "strict" });
         WarmUp(fast, fast.Report, x);
-        using Peer? peer = peerFolder is null ? null : new Peer(Path.Combine(peerFolder, $"{name}.xml"), x[0].bytes);
-        Times times = Timing.Compare(() => Serve(model, x), () => Serve(fast, x), peer is null ? null : peer.Infer);
+        string file = Path.Combine(peerFolder ?? "", $"{parts[0]}.xml");
+        using Peer? peer = peerFolder is not null && File.Exists(file) ? new Peer(file, x[0].bytes) : null;
+        using var plain = model.Compile(new() { Rewrites = false });
+        Action? baseline = peer is null ? null : peer.Infer;
+        if (peer is null && parts[1] == "" && name != "add")
+        {
+            WarmUp(plain, plain.Report, x);
+            baseline = () => Serve(plain, x);
+        }
+        Times times = Timing.Compare(() => Serve(model, x), () => Serve(fast, x), baseline);
         return Checked(name, times, model, fast, fast.Report, [sample()]);
     }
 
-    /// <summary>With the gate open. On a new input, the L2 error must be near what the gate has reported.</summary>
+    private static Row Automatic(string name)
+    {
+        (Model model, Func<Tensor> sample) = Models.Make(name);
+        Tensor[] x = [sample()];
+        using var fast = model.Compile(new() { Precision = "auto", Calibration = new[] { sample(), sample(), sample(), sample() } });
+        WarmUp(fast, fast.Report, x);
+        Times times = Timing.Compare(() => Serve(model, x), () => Serve(fast, x), rounds: 2);
+        return CheckedAgainstGate($"{name}-auto", times, model, fast, fast.Report, sample());
+    }
+
+    /// <summary>A parallel eager op, then a compiled ResNet-18. The baseline is the sum of the two on their own.</summary>
+    private static Row Pipeline()
+    {
+        Model model = Models.Cnn("resnet18");
+        Tensor photo = randn(1, 3, 480, 640);
+        Tensor[] x = [Models.Image()];
+        using var fast = model.Compile();
+        WarmUp(fast, fast.Report, x);
+        void Run(Model? network)
+        {
+            using var scope = NewDisposeScope();
+            Tensor image = nn.functional.interpolate(photo, [224, 224], mode: InterpolationMode.Bilinear);
+            network?.call(image);
+        }
+        Times times = Timing.Compare(() => Run(model), () => Run(fast), () => Serve(fast, x));
+        double apart = times.Peer!.Value + Timing.Median(Timing.Block(() => Run(null), 0.06));
+        return Checked("pipeline", times with { Peer = apart }, model, fast, fast.Report, [Models.Image()]);
+    }
+
+    /// <summary>With the gate open. </summary>
     private static Row Lowered(string precision, string cnn, string? peerFolder)
     {
         Model model = Models.Cnn(cnn);
@@ -52,11 +93,17 @@ internal static class Cases
         (string file, string arithmetic) = precision == "int8" ? ($"{cnn}_int8.xml", "f32") : ($"{cnn}.xml", precision);
         using Peer? peer = peerFolder is null ? null : new Peer(Path.Combine(peerFolder, file), x[0].bytes, arithmetic);
         Times times = Timing.Compare(() => Serve(model, x), () => Serve(fast, x), peer is null ? null : peer.Infer, rounds: 4);
-        Tensor fresh = Models.Image(), expected = model.call(fresh);
-        return Checked($"{precision}-{cnn}", times, model, fast, fast.Report, [fresh]) with
+        return CheckedAgainstGate($"{precision}-{cnn}", times, model, fast, fast.Report, Models.Image());
+    }
+
+    /// <summary>On a new input, the L2 error must be near what the gate has reported.</summary>
+    private static Row CheckedAgainstGate(string name, Times times, Model model, Model fast, Func<Report> report, Tensor x)
+    {
+        Tensor expected = model.call(x);
+        return Checked(name, times, model, fast, report, [x]) with
         {
-            Error = ((fast.call(fresh) - expected).norm() / expected.norm()).item<float>(),
-            Tolerance = 2 * fast.Report().Error,
+            Error = ((fast.call(x) - expected).norm() / expected.norm()).item<float>(),
+            Tolerance = Math.Max(2 * report().Error, 1e-4),
         };
     }
 

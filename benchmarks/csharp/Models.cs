@@ -9,11 +9,19 @@ internal static class Models
 {
     public static Tensor Image() => randn(1, 3, 224, 224);
 
-    public static Module<Tensor, Tensor> Mlp()
+    /// <summary>A model in evaluation mode, and what makes its inputs.</summary>
+    public static (Module<Tensor, Tensor> Model, Func<Tensor> Sample) Make(string name)
     {
-        var model = Sequential(Linear(64, 128), ReLU(), Linear(128, 128), ReLU(), Linear(128, 10));
-        model.eval();
-        return model;
+        (Module<Tensor, Tensor> Model, long[] Sizes) made = name switch
+        {
+            "add" => (new PlusOne(), [16]),
+            "mlp" => (Sequential(Linear(64, 128), ReLU(), Linear(128, 128), ReLU(), Linear(128, 10)), [1, 64]),
+            "lstm" => (new Recurrent(), [1, 64, 128]),
+            "unet" => (Cnn(name), [1, 3, 256, 256]),
+            _ => (Cnn(name), [1, 3, 224, 224]),
+        };
+        made.Model.eval();
+        return (made.Model, () => randn(made.Sizes));
     }
 
     /// <summary>An untrained network with real batch-norm statistics, so that its output depends on its input.</summary>
@@ -25,6 +33,8 @@ internal static class Models
             "resnet50" => Vision.resnet50(),
             "mobilenet_v2" => Vision.mobilenet_v2(),
             "mobilenet_v3_small" => Vision.mobilenet_v3_small(),
+            "vgg16" => (Sequential)Vision.vgg16().children().First(),
+            "unet" => new UNet(),
             _ => throw new ArgumentException($"There is no case named {name}."),
         };
         foreach (BatchNorm2d norm in model.modules().OfType<BatchNorm2d>())
@@ -32,7 +42,7 @@ internal static class Models
             norm.momentum = 1;
         }
         using var scope = NewDisposeScope();
-        model.call(randn(4, 3, 224, 224));
+        model.call(randn(2, 3, 224, 224));
         model.eval();
         return model;
     }

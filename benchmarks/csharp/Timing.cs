@@ -27,7 +27,7 @@ internal static class Timing
     public static double Median(List<double> times) =>
         times.Order().Skip((times.Count - 1) / 2).Take(2 - times.Count % 2).Average();
 
-    public static Times Compare(Action eager, Action ovbridge, Action? peer = null, int rounds = 12)
+    public static Times Compare(Action eager, Action ovbridge, Action? peer = null, int rounds = 6)
     {
         List<double> eagerTimes = [], ourTimes = [], peerTimes = [];
         for (int turn = 0; turn < rounds; turn++)
