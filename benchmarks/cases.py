@@ -59,7 +59,7 @@ def cnn(name: str) -> nn.Module:
 
 def onnx_runtime(model: nn.Module, example: Tensor, array: object, scratch: Path) -> timing.Call:
     """A call of the exported model on `array`."""
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
 
     ovbridge.export(model, (example,), scratch / "model.onnx")
     settings = onnxruntime.SessionOptions()

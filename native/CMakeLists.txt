@@ -24,8 +24,8 @@ else()
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE MATCHES "Rel")
   # GCC 12's optimiser raises these falsely, inside std::vector, std::string and std::optional.
-  list(APPEND OVB_WARNINGS -Wno-array-bounds -Wno-maybe-uninitialized -Wno-restrict -Wno-stringop-overflow
-       -Wno-stringop-overread)
+  list(APPEND OVB_WARNINGS -Wno-array-bounds -Wno-free-nonheap-object -Wno-maybe-uninitialized -Wno-restrict
+       -Wno-stringop-overflow -Wno-stringop-overread)
 endif()
 
 include(cmake/dependencies.cmake)
@@ -40,6 +40,11 @@ add_custom_target(bindings ALL DEPENDS bindings/_abi.py bindings/Native.g.cs)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
      abi/*.cpp base/*.cpp function/*.cpp graph/*.cpp lower/*.cpp plan/*.cpp precision/*.cpp report/*.cpp rewrite/*.cpp runtime/*.cpp
      trace/*.cpp train/*.cpp write/*.cpp)
+if(NOT MSVC AND CMAKE_BUILD_TYPE STREQUAL Release)
+  # These run once for each op or document and never loop over a tensor, so optimising them only slows the build.
+  file(GLOB_RECURSE cold_sources lower/*.cpp report/*.cpp write/onnx/*.cpp)
+  set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Og)
+endif()
 # A square root that may set errno is not vectorised.
 set_source_files_properties(train/update.cpp PROPERTIES COMPILE_OPTIONS
                             "$<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O3;-fno-math-errno>")

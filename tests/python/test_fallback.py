@@ -140,15 +140,9 @@ def test_constants_that_only_the_host_understands():
 def test_an_op_without_a_lowering_runs_as_its_decomposition():
     from ovbridge._native import lib
 
-<<<<<<< HEAD
     assert not lib.ovb_has_lowering(b"aten::_chunk_cat"), "choose another op for this test"
     function = lambda a, b: torch._chunk_cat([a, b], 0, 2)  # noqa: E731
     assert_replays_like_eager(function, lambda: (torch.randn(3), torch.randn(6)), fallback=False)
-=======
-    assert not lib.ovb_has_lowering(b"aten::_unsafe_masked_index"), "choose another op for this test"
-    function = lambda x, mask: torch.ops.aten._unsafe_masked_index(x, mask, [torch.arange(3)], 2)  # noqa: E731
-    assert_replays_like_eager(function, lambda: (torch.randn(6), torch.arange(3) > 0), fallback=False)
->>>>>>> 7522f79 (Keep odd poolings and exact ReLUs batch-last)
 
 
 def test_fused_attention_runs_on_openvino():
