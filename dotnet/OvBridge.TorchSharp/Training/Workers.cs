@@ -56,9 +56,8 @@ public sealed unsafe class Workers : IDisposable
             ["name"] = $"ovbridge/{Variable("TORCHELASTIC_RESTART_COUNT")}/{Interlocked.Increment(ref s_joins)}",
             ["local"] = loopback is not null,
             ["interface"] = Variable("GLOO_SOCKET_IFNAME")?.Split(',')[0],
+            ["listener"] = hosts ? Listen(loopback, port) : null,
         };
-        Tap.LoadedLibtorch();
-        settings["listener"] = hosts ? Listen(loopback, port) : null;
         Tap.ovb_tap_workers_join(settings.ToJsonString(), out TapWorkersHandle handle).ThrowIfSet();
         return new(handle, rank, count);
     }

@@ -105,6 +105,44 @@ public sealed class StepTests : TrainingTest
         }
     }
 
+    [Theory]
+    [InlineData(true)]
+    [InlineData(false)]
+    public void BatchesOfManySizesShareAPlan(bool whole)
+    {
+        (Model model, Model twin) = Pair(Cnn);
+        OptimizerHelper optimizer = Sgd(model.parameters());
+        using var step = model.CompileStep(Loss, optimizer, Lenient);
+        using var fast = model.Compile(Lenient);
+        (Step ours, Step eager) = (whole ? step.call : Loop(fast, optimizer), Loop(twin, Sgd(twin.parameters())));
+        Report Latest() => whole ? step.Report() : fast.Report();
+        foreach (int batch in (int[])[5, 7, 9, 11, 13])
+        {
+            Compare(model, ours, twin, eager, steps: 1, batch);
+        }
+
+        Report before = Latest();
+        Compare(model, ours, twin, eager, steps: 1, batch: 13);
+        Assert.Equal(before.Traces, Latest().Traces);
+        AssertOnOpenVino(Latest(), "aten::convolution_backward");
+    }
+
+    [Fact]
+    public void TakesASequentialAndALossModuleAsTheyAre()
+    {
+        using var model = Sequential(Linear(6, 8), ReLU(), Dropout(0.1), Linear(8, 3));
+        using var optimizer = optim.AdamW(model.parameters(), 0.05);
+        using var step = model.CompileStep(CrossEntropyLoss(), optimizer, new() { Placement = Placement.OpenVino });
+        (Tensor x, Tensor target) = (randn(4, 6), L(0, 1, 2, 1));
+        for (int i = 0; i < 40; i++)
+        {
+            step.call(x, target);
+        }
+
+        Agree(target, step.Output.argmax(1));
+        AssertOnOpenVino(step.Report(), "aten::threshold_backward");
+    }
+
     [Fact]
     public void LossThatReadsAValueLeavesTheModelCompiled()
     {
