@@ -27,6 +27,10 @@ class Wrong(Exception):
     pass
 
 
+class Rejected(Wrong):
+    """The core found its plan to differ from eager, and did not use it."""
+
+
 def names(dtype):
     return tables.differentiable_names() if dtype == GRADIENTS else tables.names(getattr(torch, dtype))
 
@@ -54,7 +58,7 @@ def check_entry(name, dtype, limit, extreme_limit):
             if trial.ops and not gradients and position < extreme_limit:
                 trial.check_extreme_values()
         except Wrong as wrong:
-            if gradients and trial.is_rounding_noise():
+            if gradients and trial.is_beyond_eager(wrong):
                 continue
             outcome.status, outcome.detail = Status.WRONG, f"sample {sample.number}: {sample.text}: {wrong}"
             return outcome
@@ -129,7 +133,7 @@ class Trial:
                 fallback.cause for fallback in report.fell_back if REJECTED.search(fallback.cause + fallback.remedy)
             ]
             if found or (rejected and not tables.is_uninitialised(self.name)):
-                raise Wrong(found or rejected[0])
+                raise Wrong(found) if found else Rejected(rejected[0])
             if report.replays >= before + self.passes:
                 return True
         return False
@@ -166,8 +170,11 @@ class GradientTrial(Trial):
     def depends_on_values(self):
         return self.passes == 2
 
-    def is_rounding_noise(self):
-        """Whether eager is no oracle here: a gradient is zero in theory, and all that float32 gives is its error."""
+    def is_beyond_eager(self, wrong):
+        """Whether eager is no oracle here: its gradient is only rounding noise, or misses its own in float64."""
+        found = [each for each in self.traced[0]["gradients"] if each is not None]
+        if isinstance(wrong, Rejected) and found and not any(each.any() for each in found):
+            return True  # The core's other seed has turned zero into noise.
         for tensors in (self.sample.tensors, *values.fresh(self.name, self.sample.tensors)):
             results = [
                 self.run(self.function, [t.to(dtype) if t.is_floating_point() else t for t in tensors])
@@ -175,7 +182,11 @@ class GradientTrial(Trial):
             ]
             if not any(isinstance(result, Exception) for result in results):
                 pairs = zip(*(result[0]["gradients"] for result in results), strict=True)
-                if any(rough is not None and fine.norm() < NOISE * rough.norm() for rough, fine in pairs):
+                if any(
+                    fine.norm() < NOISE * rough.norm() or difference(rough, fine.to(rough.dtype))
+                    for rough, fine in pairs
+                    if rough is not None
+                ):
                     return True
         return False
 
