@@ -198,7 +198,7 @@ Decision Function::match(Attempt& attempt) {
   return {};
 }
 
-Decision Function::build(Attempt& attempt) {
+Decision Function::build(Attempt& attempt) try {
   Variant& candidate = attempt.candidate.value();
   train::Backward backward(*candidate.trace, options_, attempt.lessons);
   const Trace& trace = backward.forward();
@@ -242,6 +242,9 @@ Decision Function::build(Attempt& attempt) {
   const std::lock_guard lock(mutex_);
   on_trial_ = candidate;
   return {OVB_ACTION_VERIFY, candidate.ticket};
+} catch (const std::bad_alloc&) {
+  return retreat(attempt, {.cause = "there is not enough memory to compile it",
+                           .remedy = "free some, since a plan holds a copy of the weights"});
 }
 
 Decision Function::reject(Attempt& attempt, Fallback reason) {

@@ -19,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kExtension = ".ovbcache";
-constexpr std::chrono::hours kOrphanedAfter(24);  // By then, whoever began a draft has been killed.
 
 std::string hash_of(std::string_view bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
@@ -45,12 +44,8 @@ void shrink(const fs::path& folder, uintmax_t limit) {
   std::error_code error;
   for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
     const fs::file_time_type used = file.last_write_time(error);
-    if (error) continue;
-    if (file.path().extension() == kExtension) {
-      if (const uintmax_t size = file.file_size(error); !error) entries.emplace_back(used, size, file.path());
-    } else if (file.path().extension() == ".tmp" && fs::file_time_type::clock::now() - used > kOrphanedAfter) {
-      fs::remove_all(file.path(), error);
-    }
+    if (error || file.path().extension() != kExtension) continue;
+    if (const uintmax_t size = file.file_size(error); !error) entries.emplace_back(used, size, file.path());
   }
   std::ranges::sort(entries, std::greater());
   uintmax_t total = 0;
@@ -90,6 +85,8 @@ void store(const Options& options, const CacheKey& key, const Make& make) try {
   shrink(folder, limit_of(options));
 } catch (const std::runtime_error& error) {
   warn_once(options, error.what());
+} catch (const std::bad_alloc&) {
+  warn_once(options, "There is not enough memory.");
 }
 
 }  // namespace

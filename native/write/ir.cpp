@@ -105,6 +105,7 @@ class Writer {
 
     std::ostringstream xml;
     document_.save(xml);
+    if (!xml) throw std::bad_alloc();
     ir.xml = std::move(xml).str();
     ir.weights = weights_.gather();
     ir.work = estimate_work(network_);

@@ -4,10 +4,12 @@
 #include <array>
 #include <cmath>
 #include <iomanip>
+#include <map>
 #include <pugixml.hpp>
 
 #include "base/error.h"
 #include "write/ir.h"
+#include "write/leftovers.h"
 
 namespace ovb::write {
 namespace {
@@ -21,6 +23,20 @@ constexpr const char* kDigest = "ovbridge_weights_digest";
 constexpr const char* kWork = "ovbridge_work";
 constexpr const char* kChecks = "ovbridge_checks";
 
+constexpr int kMaxNesting = 64;  // OpenVINO reads nested elements by recursion.
+
+bool is_shallow(pugi::xml_document& document) {
+  struct : pugi::xml_tree_walker {
+    bool for_each(pugi::xml_node& /*node*/) override { return depth() < kMaxNesting; }
+  } walker;
+  return document.traverse(walker);
+}
+
+// pugixml tells of a failed allocation only by its results.
+void require_memory(bool succeeded) {
+  if (!succeeded) throw std::bad_alloc();
+}
+
 fs::path weights_path(fs::path path) { return path.replace_extension(".bin"); }
 
 std::string digest_of(const Bytes& weights) { return text(std::hex, XXH3_64bits(weights.data(), weights.size())); }
@@ -28,6 +44,7 @@ std::string digest_of(const Bytes& weights) { return text(std::hex, XXH3_64bits(
 std::string xml_of(const pugi::xml_document& document) {
   std::ostringstream xml;
   document.save(xml);
+  require_memory(xml.good());
   return std::move(xml).str();
 }
 
@@ -36,10 +53,12 @@ void hide_checks(pugi::xml_node net, size_t count) {
   if (count == 0) return;
   pugi::xml_node hidden = net.append_child(kChecks);
   const pugi::xpath_node_set results = net.select_nodes("layers/layer[@type='Result']");
+  std::map<std::string_view, pugi::xml_node> edges;
+  for (const pugi::xml_node edge : net.child("edges")) edges[edge.attribute("to-layer").value()] = edge;
   for (size_t i = results.size() - count; i < results.size(); ++i) {
     const pugi::xml_node result = results[i].node();
     hidden.append_move(result);
-    hidden.append_move(net.child("edges").find_child_by_attribute("to-layer", result.attribute("id").value()));
+    hidden.append_move(edges.at(result.attribute("id").value()));
   }
 }
 
@@ -82,20 +101,23 @@ Bytes load_weights(pugi::xml_node net, const fs::path& path) {
 
 void save_ir(const Ir& ir, const Draft& draft) {
   pugi::xml_document document;
-  document.load_buffer(ir.xml.data(), ir.xml.size());
+  require_memory(document.load_buffer(ir.xml.data(), ir.xml.size()));
   pugi::xml_node net = document.child("net");
-  net.append_attribute(kDigest) = digest_of(ir.weights).c_str();
+  require_memory(net.append_attribute(kDigest).set_value(digest_of(ir.weights).c_str()));
   if (std::isfinite(ir.work)) net.append_attribute(kWork) = std::round(ir.work);
-  net.append_child("rt_info").append_child(kNotes).append_attribute("value") = to_json(ir.notes).c_str();
+  require_memory(
+      net.append_child("rt_info").append_child(kNotes).append_attribute("value").set_value(to_json(ir.notes).c_str()));
   hide_checks(net, ir.notes.checks.size());
   draft.write(weights_path(draft.target().filename()), std::array{ir.weights});
   draft.write(std::array{bytes_of(xml_of(document))});
 }
 
-Ir load_ir(const fs::path& path) {
+Ir load_ir(const fs::path& wanted) {
+  const fs::path path = whole_model_at(wanted);
   const Bytes xml = read_file(path, "a model");
   pugi::xml_document document;
   const pugi::xml_parse_result parsed = document.load_buffer(xml.data(), xml.size());
+  require_memory(parsed.status != pugi::status_out_of_memory);
   const pugi::xml_node net = document.child("net");
   if (!parsed || !net.child("layers")) {
     const std::string found =
@@ -103,6 +125,8 @@ Ir load_ir(const fs::path& path) {
     throw Error(OVB_CODE_FILE,
                 text("Expected the .xml file of an OpenVINO IR model in ", path.string(), ", but found ", found, "."));
   }
+  if (!is_shallow(document))
+    throw Error(OVB_CODE_FILE, text("Expected XML at most ", kMaxNesting, " levels deep in ", path.string(), "."));
 
   Ir ir;
   ir.work = net.attribute(kWork).as_double(kInfinity);

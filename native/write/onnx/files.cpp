@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "write/leftovers.h"
 #include "write/names.h"
 #include "write/onnx/schema.h"
 #include "write/onnx/table.h"
@@ -168,7 +169,8 @@ void save(const Network& network, const Notes& notes, const Draft& draft) {
   draft.write(model.parts());
 }
 
-Ir load(const fs::path& path) {
+Ir load(const fs::path& wanted) {
+  const fs::path path = whole_model_at(wanted);
   const Bytes bytes = read_file(path, "a model");
   const std::string_view model = text_of(bytes);
   const std::string_view graph = read_one(model, field::model::kGraph);
