@@ -3,6 +3,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/nesting.h"
+
 namespace ovb::abi {
 namespace {
 
@@ -12,13 +14,10 @@ constexpr int kMaxNesting = 256;
 
 template <class Read>
 auto parsed(std::string_view json, const Read& read) {
-  const auto limit_nesting = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > kMaxNesting)
-      throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected JSON at most ", kMaxNesting, " levels deep."));
-    return true;
-  };
+  if (!nests_within(json, kMaxNesting))
+    throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected JSON at most ", kMaxNesting, " levels deep."));
   try {
-    return read(Json::parse(json, limit_nesting));
+    return read(Json::parse(json));
   } catch (const Json::exception& error) {
     throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected a document of the host protocol: ", error.what()));
   }

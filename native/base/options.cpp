@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/nesting.h"
 #include "base/platform.h"
 #include "base/precision.h"
 #include "base/strings.h"
@@ -34,12 +35,10 @@ void expect(bool condition) {
 
 // Gives a discarded value for text that is not JSON.
 Json parse_json(std::string_view json) {
-  const auto limit_nesting = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth <= kMaxNesting) return true;
+  if (!nests_within(json, kMaxNesting))
     throw Error(OVB_CODE_INVALID_ARGUMENT,
                 text("Expected options nested at most ", kMaxNesting, " deep, but found deeper ones."));
-  };
-  return Json::parse(json, limit_nesting, /*allow_exceptions=*/false);
+  return Json::parse(json, nullptr, /*allow_exceptions=*/false);
 }
 
 std::string shortened(std::string_view string) {

@@ -2,17 +2,20 @@
 #include "base/tensor.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <new>
 #include <numeric>
 
 #include "base/error.h"
 #include "base/platform.h"
+#include "base/tensor_data.h"
 
 namespace ovb {
 namespace {
 
 constexpr std::align_val_t kAlignment{64};
+constexpr double kMaxElements = 0x1p56;  // Keeps every count of bytes within int64.
 
 template <size_t kItemSize>
 void copy_row(std::byte* to, const std::byte* from, int64_t count, int64_t stride) {
@@ -62,9 +65,19 @@ void validate(const Tensor& tensor) {
     throw Error(OVB_CODE_INVALID_ARGUMENT,
                 text("Expected a tensor of at most ", OVB_MAX_RANK, " dimensions, but found ", tensor.rank, "."));
   }
-  for (const int64_t size : sizes(tensor)) {
+  double count = 1;
+  double reach = std::abs(static_cast<double>(tensor.offset));
+  for (int64_t dim = 0; dim < tensor.rank; ++dim) {
+    const int64_t size = tensor.sizes[dim];
     if (size < 0) throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected sizes of 0 or more, but found ", size, "."));
+    const double steps = size > 0 ? static_cast<double>(size) : 1;
+    count *= steps;
+    reach += steps * std::abs(static_cast<double>(tensor.strides[dim]));
   }
+  if (count > kMaxElements || reach > kMaxElements)
+    throw Error(OVB_CODE_INVALID_ARGUMENT,
+                text("Expected sizes, strides and an offset that span at most 2^56 elements, ", "but found a ",
+                     describe(tensor), " that spans more."));
 }
 
 int64_t element_count(const Tensor& tensor) {
@@ -136,6 +149,7 @@ Tensor permuted(const Tensor& tensor, std::span<const int64_t> order) {
 Bytes copy_of(const Tensor& tensor) {
   const int64_t item = item_size(dtype(tensor));
   const int64_t count = element_count(tensor);
+  require_data(tensor);
   Bytes out(static_cast<size_t>(count * item));
   if (count == 0) return out;
   const auto* from = static_cast<const std::byte*>(tensor.data);

@@ -7,7 +7,7 @@
 
 #include "base/distance.h"
 #include "base/error.h"
-#include "base/tensor.h"
+#include "base/tensor_data.h"
 #include "base/vectorised.h"
 
 namespace ovb {
@@ -15,6 +15,7 @@ namespace {
 
 Bytes row_major_bytes(const Tensor& tensor) {
   if (!is_row_major(tensor)) return copy_of(tensor);
+  require_data(tensor);
   return Bytes::borrow(tensor.data, static_cast<size_t>(element_count(tensor) * item_size(dtype(tensor))));
 }
 

@@ -14,13 +14,32 @@ namespace {
 using Kind = Size::Kind;
 using Term = Size::Term;
 
+constexpr int64_t kMaxSymbols = 1 << 16;
+constexpr int64_t kMaxBound = int64_t{1} << 62;  // Survives the way through a double.
+// Products multiply out, and an atom spells out its operands, so either could double with each op.
+constexpr size_t kMaxTerms = 1024;
+constexpr size_t kMaxLength = 1 << 16;
+
+void require_manageable(bool condition) {
+  if (!condition)
+    throw Declined(text("a size that varies has more than ", kMaxTerms, " terms or ", kMaxLength, " characters"),
+                   "keep that size fixed");
+}
+
+// These wrap, as the ends of open slices are near the limits of int64.
+int64_t plus(int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b)); }
+int64_t times(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+}
+
 int64_t compute(Kind kind, int64_t a, int64_t b) {
   switch (kind) {
     case Kind::floor_div:
+      if (b == -1) return times(a, b);  // The least integer would trap.
       // Only a call that some guard turns away can divide by zero.
       return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
     case Kind::mod:
-      return a - b * compute(Kind::floor_div, a, b);
+      return plus(a, times(times(b, -1), compute(Kind::floor_div, a, b)));
     case Kind::min:
       return std::min(a, b);
     case Kind::max:
@@ -82,10 +101,10 @@ std::pair<Size, Size> divide_terms(const Size& a, const Term& divisor) {
       rest = rest + compute(Kind::mod, term.coefficient, divisor.coefficient);
       continue;
     }
-    Term left{term.coefficient / divisor.coefficient, {}};
+    Term left{compute(Kind::floor_div, term.coefficient, divisor.coefficient), {}};
     const auto key = [](const auto& atom) -> const std::string& { return atom->key; };
     std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(left.factors), {}, key, key);
-    if (term.coefficient % divisor.coefficient == 0 &&
+    if (compute(Kind::mod, term.coefficient, divisor.coefficient) == 0 &&
         left.factors.size() + divisor.factors.size() == term.factors.size()) {
       quotient = quotient + to_size(left);
     } else {
@@ -146,19 +165,27 @@ Size Size::sum(std::vector<Term> terms, int64_t hint) {
   for (Term& term : terms) {
     std::ranges::sort(term.factors, {}, [](const auto& atom) -> const std::string& { return atom->key; });
     const auto [place, is_new] = merged.try_emplace(factors_key(term), term);
-    if (!is_new) place->second.coefficient += term.coefficient;
+    if (!is_new) place->second.coefficient = plus(place->second.coefficient, term.coefficient);
   }
   terms.clear();
+  size_t length = 0;
   for (auto& [key, term] : merged) {
+    length += key.size();
     if (term.coefficient != 0) terms.push_back(std::move(term));
   }
+  require_manageable(terms.size() <= kMaxTerms && length <= kMaxLength);
   Size out = hint;
   if (!terms.empty() && !terms[0].factors.empty()) out.terms_ = std::make_shared<std::vector<Term>>(std::move(terms));
   return out;
 }
 
 Size Size::symbol(int64_t index, int64_t hint, int64_t low, int64_t high) {
-  const Range range{static_cast<double>(low), static_cast<double>(high)};
+  if (index < 0 || index >= kMaxSymbols || low > high)
+    throw Error(OVB_CODE_INVALID_ARGUMENT,
+                text("Expected a symbol numbered below ", kMaxSymbols, " with low <= high, but found ", index, " in [",
+                     low, ", ", high, "]."));
+  const auto bound = [](int64_t value) { return static_cast<double>(std::clamp(value, -kMaxBound, kMaxBound)); };
+  const Range range{bound(low), bound(high)};
   return sum({{1, {std::make_shared<Atom>(Atom{Kind::symbol, index, hint, 0, range, text("s", index)})}}}, hint);
 }
 
@@ -192,10 +219,14 @@ int64_t Size::evaluate(std::span<const int64_t> symbols) const {
   for (const Term& term : *terms_) {
     int64_t product = term.coefficient;
     for (const auto& atom : term.factors) {
-      product *= atom->kind == Kind::symbol ? symbols[static_cast<size_t>(atom->index)]
-                                            : compute(atom->kind, atom->a.evaluate(symbols), atom->b.evaluate(symbols));
+      const auto index = static_cast<size_t>(atom->index);
+      if (atom->kind == Kind::symbol && index >= symbols.size())
+        throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected ", atom->key, " to be a size of an input."));
+      product = times(product, atom->kind == Kind::symbol
+                                   ? symbols[index]
+                                   : compute(atom->kind, atom->a.evaluate(symbols), atom->b.evaluate(symbols)));
     }
-    total += product;
+    total = plus(total, product);
   }
   return total;
 }
@@ -218,7 +249,7 @@ std::string Size::str() const {
   for (const Term& term : *terms_) {
     if (term.coefficient < 0) out += out.empty() ? "-" : " - ";
     if (term.coefficient > 0 && !out.empty()) out += " + ";
-    const int64_t count = std::abs(term.coefficient);
+    const auto count = static_cast<uint64_t>(times(term.coefficient, term.coefficient < 0 ? -1 : 1));
     if (count != 1 || term.factors.empty()) out += std::to_string(count) + (term.factors.empty() ? "" : "*");
     out += factors_key(term);
   }
@@ -231,8 +262,7 @@ bool operator==(const Size& a, const Size& b) {
 }
 
 Size operator+(const Size& a, const Size& b) {
-  // Wraps, as the ends of open slices are near the limits of int64.
-  const auto hint = static_cast<int64_t>(static_cast<uint64_t>(a.hint_) + static_cast<uint64_t>(b.hint_));
+  const int64_t hint = plus(a.hint_, b.hint_);
   if (a.is_static() && b.is_static()) return hint;
   std::vector<Term> terms = a.terms();
   std::ranges::move(b.terms(), std::back_inserter(terms));
@@ -240,12 +270,13 @@ Size operator+(const Size& a, const Size& b) {
 }
 
 Size operator*(const Size& a, const Size& b) {
-  const auto hint = static_cast<int64_t>(static_cast<uint64_t>(a.hint_) * static_cast<uint64_t>(b.hint_));
+  const int64_t hint = times(a.hint_, b.hint_);
   if (a.is_static() && b.is_static()) return hint;
   std::vector<Term> terms;
+  require_manageable(a.terms().size() * b.terms().size() <= kMaxTerms);
   for (const Term& left : a.terms()) {
     for (Term right : b.terms()) {
-      right.coefficient *= left.coefficient;
+      right.coefficient = times(right.coefficient, left.coefficient);
       right.factors.insert(right.factors.end(), left.factors.begin(), left.factors.end());
       terms.push_back(std::move(right));
     }

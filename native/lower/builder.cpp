@@ -161,8 +161,7 @@ Value Builder::ints(const Ints& values) {
 bool Builder::holds(const Size& condition) {
   const bool answer = condition.hint() != 0;
   const Size guard = answer ? condition : eq(condition, 0);
-  const bool known = std::ranges::any_of(guards_, [&](const Guard& other) { return other.condition == guard; });
-  if (!guard.is_static() && !known) guards_.push_back({guard, node_});
+  if (!guard.is_static()) guards_.push_back({guard, node_});
   return answer;
 }
 

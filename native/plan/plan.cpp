@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/tensor_data.h"
 #include "plan/inference_failure.h"
 #include "precision/region.h"
 #include "runtime/model.h"
@@ -148,6 +149,8 @@ void Plan::check_input(const CoreStep::Input& input, const Tensor& tensor) const
 void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std::vector<Tensor>& inputs,
                       std::vector<Tensor>& outputs) const {
   if (!step.has_region()) return;
+  std::ranges::for_each(inputs, require_data);
+  std::ranges::for_each(outputs, require_data);
   for (const int64_t symbol : step.symbols) {
     inputs.push_back(row_major(DType::i64, {}, const_cast<int64_t*>(&sizes[static_cast<size_t>(symbol)])));
   }

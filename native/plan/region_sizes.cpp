@@ -28,4 +28,26 @@ std::map<size_t, Fallback> unwanted_regions(const Graph& graph, const Schedule& 
   return unwanted;
 }
 
+void split_long_regions(Schedule& schedule) {
+  constexpr size_t kMaxNodes = 5000;
+  std::vector<std::vector<size_t>> stages;
+  for (const std::vector<size_t>& nodes : schedule.nodes) {
+    const bool is_region = stages.size() % 2 == 1;
+    const size_t parts = is_region ? std::max<size_t>((nodes.size() + kMaxNodes - 1) / kMaxNodes, 1) : 1;
+    for (size_t part = 0; part < parts; ++part) {
+      if (part > 0) stages.emplace_back();
+      stages.emplace_back(nodes.data() + nodes.size() * part / parts, nodes.data() + nodes.size() * (part + 1) / parts);
+    }
+  }
+  if (stages.size() == schedule.nodes.size()) return;
+  schedule.nodes = std::move(stages);
+  for (int stage = 0; stage < std::ssize(schedule.nodes); ++stage) {
+    for (const size_t node : schedule.nodes[static_cast<size_t>(stage)]) {
+      schedule.stage[node] = stage;
+      for (const ValueId id : schedule.flow->trace->graph.nodes[node].inputs())
+        if (schedule.stage_of(id) != stage) schedule.leaves_stage[id] = true;
+    }
+  }
+}
+
 }  // namespace ovb::plan

@@ -58,12 +58,13 @@ Bytes true_byte() {
 // One attempt at one region.
 class Regions::Lowering {
  public:
-  Lowering(Regions& owner, int stage)
+  Lowering(Regions& owner, int stage, std::vector<const trace::Check*> checks)
       : owner_(&owner),
         trace_(owner.trace_),
         graph_(&trace_->graph),
         schedule_(&*owner.schedule_),
         stage_(stage),
+        checks_(std::move(checks)),
         for_file_(owner.purpose_ == Purpose::file) {}
 
   // Adds what it declines to `declined`. Then the region is of no use.
@@ -177,8 +178,7 @@ class Regions::Lowering {
   void finish() {
     builder_.begin_node(0, "output");
     add_outputs();
-    for (const trace::Check* check : owner_->flow_.checks) {
-      if (schedule_->stage_of(check->value) != stage_) continue;
+    for (const trace::Check* check : checks_) {
       const Value read = value(check->value);
       const Ints count{static_cast<int64_t>(check->expected.size()) / item_size(read.dtype())};
       const Range seen = range_of(row_major(read.dtype(), count, check->expected.data()));
@@ -190,7 +190,9 @@ class Regions::Lowering {
       if (for_file_ && cause == lower::kTies) continue;
       add_probe(condition, {true_byte(), graph_->fallback(graph_->nodes[node], cause, ""), node});
     }
+    std::set<std::string> guarded;
     for (const auto& [condition, node] : builder_.guards()) {
+      if (!guarded.insert(condition.str()).second) continue;
       owner_->guards_.push_back({condition, graph_->fallback(graph_->nodes.at(node), "", "")});
     }
     for (const auto& [position, symbol] : builder_.symbol_inputs()) region_.symbols.push_back(symbol);
@@ -203,6 +205,7 @@ class Regions::Lowering {
   const Graph* graph_;
   const Schedule* schedule_;
   int stage_;
+  std::vector<const trace::Check*> checks_;  // Of the values that it computes.
   bool for_file_;
   lower::Builder builder_;
   std::map<ValueId, Value> values_;
@@ -224,14 +227,17 @@ Regions::Regions(const trace::Trace& trace, const Options& options, Purpose purp
 
 bool Regions::lower_all() {
   schedule_.emplace(flow_, lessons_.on_host);
+  if (purpose_ != Purpose::file) split_long_regions(*schedule_);
   regions_.clear();
   carried_.clear();
   guards_.clear();
   relies_on_finite_ = false;
   std::map<size_t, Fallback> declined;
-  for (size_t stage = 1; stage < schedule_->nodes.size(); stage += 2) {
-    if (schedule_->nodes[stage].empty() && purpose_ != Purpose::file) continue;
-    regions_[static_cast<int>(stage)] = Lowering(*this, static_cast<int>(stage)).run(declined);
+  std::map<int, std::vector<const trace::Check*>> checks;
+  for (const trace::Check* check : flow_.checks) checks[schedule_->stage_of(check->value)].push_back(check);
+  for (int stage = 1; stage < std::ssize(schedule_->nodes); stage += 2) {
+    if (schedule_->nodes[static_cast<size_t>(stage)].empty() && purpose_ != Purpose::file) continue;
+    regions_[stage] = Lowering(*this, stage, std::move(checks[stage])).run(declined);
   }
   for (const auto& [node, fallback] : declined) declined_.push_back(fallback);
   lessons_.on_host.insert(declined.begin(), declined.end());

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "base/tensor_data.h"
 
 namespace ovb::runtime {
 namespace {
@@ -37,6 +38,7 @@ void check_type(const Endpoint& endpoint, std::string_view kind, const Tensor& t
   if (dtype(tensor) != endpoint.dtype || (endpoint.sizes && !std::ranges::equal(*endpoint.sizes, sizes(tensor), fits)))
     refuse("Expected the ", kind, " `", endpoint.name, "` to be ", describe_endpoint(endpoint), ", but found ",
            describe(tensor), ".");
+  require_data(tensor);
 }
 
 // OpenVINO computes wider integers as int32, and wraps them without a word.

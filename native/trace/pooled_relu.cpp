@@ -50,8 +50,8 @@ class Readers {
 };
 
 void set_tensor(Node& node, std::string_view name, ValueId value) {
-  NamedArgument& named = *std::ranges::find(node.arguments, name, &NamedArgument::name);
-  named = {named.name, {TensorRef{value}}};
+  for (NamedArgument& named : node.arguments)
+    if (named.name == name) named = {named.name, {TensorRef{value}}};
 }
 
 ValueId add_like(Graph& graph, ValueId value) {
@@ -93,13 +93,14 @@ void pool_before_relu(Trace& trace) {
     if (functional_name(nodes[i].op) != "aten::relu") continue;
     const std::vector<size_t> found = readers.exactly(nodes[i].results.at(0), kOps);
     if (found.empty() || !readers.is_temporary(nodes[i].inputs().at(0)) ||
-        !readers.is_temporary(nodes[found[0]].results[0]))
+        !readers.is_temporary(nodes[found[0]].results.at(0)))
       continue;
     const std::vector<size_t> indexed = readers.exactly(nodes[found[0]].results.at(1), std::span(kOps).subspan(1, 1));
     const std::vector<size_t> masked = readers.exactly(nodes[found[1]].results.at(0), std::span(kOps).subspan(2));
     const Node& mask = nodes[found[2]];
+    const Argument* threshold = mask.find("threshold");
     if (indexed == std::vector{found[1]} && masked == std::vector{found[2]} &&
-        mask.inputs().at(0) == nodes[found[1]].results[0] && *mask.find("threshold") == Argument{Size(0)}) {
+        mask.inputs().at(0) == nodes[found[1]].results[0] && threshold != nullptr && *threshold == Argument{Size(0)}) {
       matches.push_back({i, found[0], found[1], found[2]});
     }
   }

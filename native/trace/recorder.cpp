@@ -8,6 +8,8 @@
 namespace ovb::trace {
 namespace {
 
+constexpr size_t kMaxOpenCalls = 64;  // A node holds its decomposition, and is copied and lowered by recursion.
+
 const std::set<std::string_view> kInPlaceViews{"aten::as_strided_", "aten::detach_",    "aten::squeeze_",
                                                "aten::t_",          "aten::transpose_", "aten::unsqueeze_"};
 const std::set<std::string_view> kResizes{"aten::resize_", "aten::resize_as_", "aten::_resize_output_"};
@@ -181,6 +183,8 @@ bool Recorder::record_host_read(const Frame& frame, std::span<const Tensor> tens
 }
 
 const Needs& Recorder::call(Node node, std::span<const Tensor> tensors, const Ints& literals) {
+  if (frames_.size() >= kMaxOpenCalls)
+    throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected decompositions nested at most ", kMaxOpenCalls, " deep."));
   needs_ = {};
   node.source = calls_++;
   node.source_op = node.op;

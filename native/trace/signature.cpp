@@ -7,10 +7,40 @@ namespace {
 
 int64_t address(const Tensor& tensor) { return reinterpret_cast<intptr_t>(tensor.data); }
 
-bool share_memory(const Tensor& a, const Tensor& b) {
-  const auto end = [](const Tensor& tensor) { return address(tensor) + extent(tensor) * item_size(dtype(tensor)); };
-  return a.data != nullptr && b.data != nullptr && std::max(address(a), address(b)) < std::min(end(a), end(b));
-}
+int64_t end_address(const Tensor& tensor) { return address(tensor) + extent(tensor) * item_size(dtype(tensor)); }
+
+// Finds which of many tensors share memory with another, without trying them all.
+class Spans {
+ public:
+  explicit Spans(std::span<const Tensor> tensors) {
+    for (size_t i = 0; i < tensors.size(); ++i)
+      if (tensors[i].data != nullptr) spans_.push_back({address(tensors[i]), end_address(tensors[i]), 0, i});
+    std::ranges::sort(spans_, {}, &Span::start);
+    int64_t reach = 0;
+    for (Span& span : spans_) span.reach = reach = std::max(reach, span.end);
+  }
+
+  // Calls `visit` with the position of each.
+  template <class Visit>
+  void each_sharing(const Tensor& other, const Visit& visit) const {
+    if (other.data == nullptr) return;
+    const int64_t start = address(other);
+    const int64_t end = end_address(other);
+    auto span = std::ranges::upper_bound(spans_, start, {}, &Span::reach);
+    for (; span != spans_.end() && span->start < end; ++span)
+      if (std::max(start, span->start) < std::min(end, span->end)) visit(span->position);
+  }
+
+ private:
+  struct Span {
+    int64_t start;
+    int64_t end;
+    int64_t reach;  // The last end among this span and those before it.
+    size_t position;
+  };
+
+  std::vector<Span> spans_;
+};
 
 }  // namespace
 
@@ -21,12 +51,15 @@ std::vector<Tensor> input_tensors(const Trace& trace) {
 }
 
 bool writes_to_shared_memory(const Trace& trace) {
-  return std::ranges::any_of(trace.externals, [&](const External& written) {
-    return written.changes && std::ranges::any_of(trace.externals, [&](const External& other) {
-             return !other.literal && other.tensor.storage != written.tensor.storage &&
-                    share_memory(written.tensor, other.tensor);
-           });
-  });
+  std::vector<Tensor> written;
+  for (const External& external : trace.externals)
+    if (external.changes) written.push_back(external.tensor);
+  const Spans spans(written);
+  bool found = false;
+  for (const External& other : trace.externals)
+    if (!other.literal)
+      spans.each_sharing(other.tensor, [&](size_t i) { found |= written[i].storage != other.tensor.storage; });
+  return found;
 }
 
 Signature::Signature(const Trace& trace) : uses_offsets_(trace.uses_offsets) {
@@ -56,14 +89,16 @@ Signature::Signature(const Trace& trace) : uses_offsets_(trace.uses_offsets) {
 
 std::vector<Signature::Overlap> Signature::overlaps(std::span<const Tensor> inputs) const {
   std::vector<Overlap> found;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    for (size_t j = i + 1; j < inputs.size() + captured_.size(); ++j) {
-      const Tensor& other = j < inputs.size() ? inputs[j] : captured_[j - inputs.size()];
-      if (!share_memory(inputs[i], other)) continue;
+  const Spans spans(inputs);
+  for (size_t j = 0; j < inputs.size() + captured_.size(); ++j) {
+    const Tensor& other = j < inputs.size() ? inputs[j] : captured_[j - inputs.size()];
+    spans.each_sharing(other, [&](size_t i) {
+      if (i >= j) return;
       found.push_back({static_cast<int64_t>(i), static_cast<int64_t>(j), address(other) - address(inputs[i]),
                        other.storage == inputs[i].storage ? 1 : 0});
-    }
+    });
   }
+  std::ranges::sort(found);
   return found;
 }
 

@@ -10,6 +10,12 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::find(ops, node.op) != ops.end();
 }
 
+const Argument& argument_of(const Node& node, std::string_view name) {
+  const Argument* found = node.find(name);
+  if (found == nullptr) throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected ", node.op, " to have `", name, "`."));
+  return *found;
+}
+
 int64_t axis(const Argument& dim, size_t rank) {
   const int64_t value = std::get<Size>(dim.value).value();
   return value < 0 ? value + static_cast<int64_t>(rank) : value;
@@ -57,7 +63,7 @@ Node as_strided_step(const Tensor& view, Argument offset) {
 
 Ints inverse_order(const Ints& order) {
   Ints inverse(order.size());
-  for (size_t i = 0; i < order.size(); ++i) inverse[static_cast<size_t>(order[i])] = static_cast<int64_t>(i);
+  for (size_t i = 0; i < order.size(); ++i) inverse.at(static_cast<size_t>(order[i])) = static_cast<int64_t>(i);
   return inverse;
 }
 
@@ -73,14 +79,20 @@ void normalise_view(Node& node, const Shape& result) {
 std::optional<Node> step_of(const Node& node, size_t result, std::span<const Shape> shapes) {
   if (is_one_of(node,
                 {"aten::split", "aten::split_with_sizes", "aten::unsafe_split", "aten::unsafe_split_with_sizes"})) {
-    const int64_t dim = axis(*node.find("dim"), shapes[0].size());
+    const int64_t dim = axis(argument_of(node, "dim"), shapes[0].size());
     Size start;
-    for (const Shape& before : shapes.first(result)) start = start + before[static_cast<size_t>(dim)];
-    return slice_step(dim, start, start + shapes[result][static_cast<size_t>(dim)]);
+    const auto length = [dim](const Shape& shape) { return shape.at(static_cast<size_t>(dim)); };
+    if (node.op.ends_with("split") && length(shapes[0]).is_static()) {
+      start = length(shapes[0]) * static_cast<int64_t>(result);  // Only the last piece may be shorter.
+    } else {
+      for (const Shape& before : shapes.first(result)) start = start + length(before);
+    }
+    return slice_step(dim, start, start + length(shapes[result]));
   }
   if (node.op == "aten::unbind") {
-    return make_node("aten::select", "int",
-                     {{"self", {}}, {"dim", *node.find("dim")}, {"index", {Size(static_cast<int64_t>(result))}}});
+    return make_node(
+        "aten::select", "int",
+        {{"self", {}}, {"dim", argument_of(node, "dim")}, {"index", {Size(static_cast<int64_t>(result))}}});
   }
   const bool plain = node.op.starts_with("aten::") && node.op != "aten::as_strided" && shapes.size() == 1 &&
                      node.inputs().size() == 1 && node.arguments[0].argument.get<TensorRef>() != nullptr;
@@ -98,7 +110,8 @@ std::optional<Node> inverse_of(const Node& step, const Graph& graph, ValueId par
   if (is_one_of(step, {"aten::t", "aten::transpose"})) return applied(step, view);
   if (step.op == "aten::permute") {
     Ints order;
-    for (const Argument& dim : *step.find("dims")->get<Argument::List>()) order.push_back(axis(dim, shape.size()));
+    for (const Argument& dim : std::get<Argument::List>(argument_of(step, "dims").value))
+      order.push_back(axis(dim, shape.size()));
     return applied(permute_step(inverse_order(order)), view);
   }
   if (is_one_of(step, {"aten::slice", "aten::select", "aten::diagonal", "aten::as_strided"})) {
