@@ -101,6 +101,7 @@ double tune_file(Region& region, const Dataflow& flow, const trace::Trace& eager
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   inputs.reserve(examples.size());
+  outputs.reserve(tuned.network.outputs.size());
   for (const Tensor& example : examples) inputs.push_back(in_memory(dtype(example), sizes(example), copy_of(example)));
   for (const auto& [value, tensor] : eager.pure_outputs)
     outputs.push_back(in_memory(dtype(tensor), sizes(tensor), Bytes(runtime::byte_size(tensor))));

@@ -64,6 +64,7 @@ class Quantizer::Writer {
     }
     Network& network = builder_.network();
     std::vector<Network::End> inputs;
+    inputs.reserve(source_->inputs.size());
     for (const auto& [name, port] : source_->inputs) inputs.push_back({name, moved(port).port()});
     network.inputs.insert(network.inputs.begin(), inputs.begin(), inputs.end());
     for (const auto& [name, port] : source_->outputs) network.outputs.push_back({name, moved(port).port()});
@@ -267,6 +268,7 @@ void Quantizer::find_entries() {
 const Grid& Quantizer::grid(Entry& entry) {
   if (entry.grid) return *entry.grid;
   std::vector<const Site*> readers;
+  readers.reserve(entry.sites.size());
   for (const size_t site : entry.sites) readers.push_back(&survey_.sites[site]);
   const Site* observed =
       *std::ranges::find_if(readers, [&](const Site* site) { return statistics_->contains(site->key); });

@@ -17,9 +17,10 @@ internal sealed class Calibrator(Callable callable, Options options, IEnumerable
     {
         if (options?.Metric is { } metric && (options.Calibration is null || ParameterCount(metric) is not (2 or 3)))
         {
+            string found = options.Calibration is null ? "no Calibration" : $"{ParameterCount(metric)} parameters";
             throw new OvBridgeException(
-                "Expected Metric to take the actual and the expected result of calibration, and perhaps labels, but "
-                + $"found {(options.Calibration is null ? "no Calibration" : $"{ParameterCount(metric)} parameters")}.");
+                "Expected Metric to take the actual and the expected result of calibration, and perhaps labels, "
+                + $"but found {found}.");
         }
 
         return options?.Calibration is { } data ? new(callable, options, data) : null;
@@ -230,7 +231,7 @@ internal sealed class Calibrator(Callable callable, Options options, IEnumerable
             try
             {
                 object? score = _metric!.DynamicInvoke(arguments);
-                return score is Tensor tensor ? tensor.ToDouble() : Convert.ToDouble(score, CultureInfo.InvariantCulture);
+                return (score as Tensor)?.ToDouble() ?? Convert.ToDouble(score, CultureInfo.InvariantCulture);
             }
             catch (TargetInvocationException error) when (error.InnerException is { } cause)
             {

@@ -20,6 +20,14 @@ def test_int8(suffix, tmp_path):
     assert_approximates(ovbridge.load(path)(x), model(x))
 
 
+def test_a_transformer_finds_its_calibration_in_the_file(tmp_path):
+    model, (example, x) = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval(), noise(2, 9, 32, count=2)
+    with ovbridge.report() as report:
+        ovbridge.export(model, (example,), tmp_path / "m.xml", precision="int8", calibration=noise(2, 9, 32))
+    assert report.precision == "int8" and not report.kept_in_float, report
+    assert_approximates(ovbridge.load(tmp_path / "m.xml")(x), model(x))
+
+
 def test_int8_is_qdq_in_onnx(tmp_path):
     onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     model, path, (example, x) = Cnn(), tmp_path / "m.onnx", noise(4, 3, 12, 12, count=2)
