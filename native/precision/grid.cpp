@@ -12,6 +12,8 @@ namespace {
 constexpr double kMargin = 8;
 // The pixels of an image are many, but alike.
 constexpr double kLeastMarginOfPixels = 0.5;
+// A feature may stay quiet until a rare token comes.
+constexpr double kLeastMarginOfFeatures = 2;
 // Ranges for each channel clip more often than one for all, so they must remove at least this share of the noise.
 constexpr double kLeastGain = 0.2;
 constexpr int64_t kSampledRows = 64;
@@ -123,7 +125,8 @@ Grid choose_grid(const Channels& seen, std::span<const Site* const> readers, boo
   // A shift makes the tensor unsigned, which the kernels are built for, but padding would not be shifted with it.
   const bool may_shift = !keeps_values && std::ranges::none_of(readers, &Site::padded);
   const Form form = std::ranges::min(seen.low) >= 0 ? Form::positive : may_shift ? Form::shifted : Form::symmetric;
-  const Needs needs = needs_of(seen, form, readers[0]->kind == Site::Kind::linear ? 0 : kLeastMarginOfPixels);
+  const Needs needs =
+      needs_of(seen, form, readers[0]->kind == Site::Kind::linear ? kLeastMarginOfFeatures : kLeastMarginOfPixels);
   const size_t channels = seen.low.size();
 
   std::vector<float> widths(channels, needs.widest);
