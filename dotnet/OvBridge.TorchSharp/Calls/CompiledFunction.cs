@@ -124,7 +124,7 @@ internal sealed class CompiledFunction : IDisposable
         }
     }
 
-    /// <summary>A backward pass has to run a call again, because of <paramref name="cause"/> if it had a plan.</summary>
+    /// <summary>A backward pass has to run a call again. There is a cause if it had a plan.</summary>
     public void NoteEagerBackward(string? cause)
     {
         if (_function.IsClosed)

@@ -31,7 +31,7 @@ public sealed unsafe class Workers : IDisposable
     /// <summary>
     /// Waits for the processes that <c>RANK</c>, <c>WORLD_SIZE</c>, <c>MASTER_ADDR</c> and <c>MASTER_PORT</c> describe.
     /// </summary>
-    /// <param name="timeout">How long to wait for the others, now and in each later call. Ten minutes by default.</param>
+    /// <param name="timeout">How long to wait for the others, in this and each later call. Default: 10 minutes.</param>
     /// <exception cref="OvBridgeException">A variable is missing or wrong, or the others did not come.</exception>
     public static Workers Join(TimeSpan? timeout = null)
     {
@@ -69,7 +69,7 @@ public sealed unsafe class Workers : IDisposable
         Run(Tap.ovb_tap_workers_broadcast, [.. model.parameters(), .. model.buffers()]);
     }
 
-    /// <summary>Replaces each weight's gradient by its mean over the workers. Call it after the backward pass.</summary>
+    /// <summary>Replaces each weight's gradient by its mean over the workers. Call it after backward.</summary>
     public void AverageGradients(IEnumerable<Tensor> weights) => Run(Tap.ovb_tap_workers_average_gradients, weights);
 
     /// <summary>Replaces the values of each tensor, such as a loss, by their mean over the workers.</summary>
@@ -87,10 +87,11 @@ public sealed unsafe class Workers : IDisposable
     private static int Number(string name, int least, int most) =>
         int.TryParse(Variable(name), CultureInfo.InvariantCulture, out int value) && value >= least && value <= most
             ? value
-            : throw Wrong(name, most == int.MaxValue ? $"a number from {least} up" : $"a number from {least} to {most}");
+            : throw Wrong(name, $"a number from {least} {(most == int.MaxValue ? "up" : $"to {most}")}");
 
     private static OvBridgeException Wrong(string name, string expected) => new(
-        $"Expected the variable {name} to be {expected}, but found {(Variable(name) is { } found ? $"\"{found}\"" : "none")}. "
+        $"Expected the variable {name} to be {expected}, "
+        + $"but found {(Variable(name) is { } found ? $"\"{found}\"" : "none")}. "
         + "Set RANK, WORLD_SIZE and MASTER_ADDR for each process, or start them with torchrun --no-python.");
 
     // libtorch would listen on every interface, also where all workers are on this machine. The socket becomes its own.

@@ -72,6 +72,7 @@ Value patches(const Window& window, const Value& x, const Shape& output) {
   const Value rows = to_batch_last(x);
   if (is_pointwise(window, x.shape(), output)) return reshape(rows, shape);
   std::vector<Value> axes;
+  axes.reserve(window.kernel.size());
   for (size_t i = 0; i < window.kernel.size(); ++i) axes.push_back(window.reach(x.builder(), i, output[i + 2]));
   const bool pads = std::ranges::max(window.padding) > 0;
   return reshape(take(pads ? with_zero_position(rows) : rows, 1, joined_positions(axes, spatial_part(x.shape()))),
