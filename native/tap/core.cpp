@@ -87,6 +87,7 @@ void Originals::restore() const {
 
 std::vector<c10::Storage> Originals::storages() const {
   std::vector<c10::Storage> all;
+  all.reserve(copies_.size());
   for (const auto& [storage, copy] : copies_) all.push_back(storage);
   return all;
 }
