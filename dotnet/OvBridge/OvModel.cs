@@ -4,11 +4,12 @@ using System.Numerics.Tensors;
 namespace OvBridge;
 
 /// <summary>A model file that OpenVINO has compiled. Any number of threads may run it.</summary>
-public sealed unsafe class OvModel : IDisposable
+public sealed unsafe partial class OvModel : IDisposable
 {
     private readonly ModelHandle _handle;
     private readonly OvPort[] _inputs;
     private readonly OvPort[] _outputs;
+    private volatile bool _isDisposed;
 
     private OvModel(ModelHandle handle)
     {
@@ -102,7 +103,11 @@ public sealed unsafe class OvModel : IDisposable
     }
 
     /// <summary>Frees the compiled model, once any runs in progress have ended.</summary>
-    public void Dispose() => _handle.Dispose();
+    public void Dispose()
+    {
+        _isDisposed = true;
+        _handle.Dispose();
+    }
 
     private static OvBridgeException Wrong(string kind, OvPort[] ports, string found) =>
         new($"Expected the {kind} ({string.Join(", ", ports.Select(port => port.Name))}), but found {found}.");

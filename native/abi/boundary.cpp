@@ -4,6 +4,8 @@
 #include <new>
 #include <string>
 
+#include "runtime/interrupt.h"
+
 struct ovb_error {
   ovb_code code;
   std::string message;
@@ -26,6 +28,8 @@ ovb_error* describe_exception() {
   } catch (const Declined& declined) {
     const std::string remedy = declined.remedy().empty() ? "" : "\n  remedy: " + declined.remedy();
     return new ovb_error{OVB_CODE_UNSUPPORTED, text("Cannot run on OpenVINO.\n  cause:  ", declined.what(), remedy)};
+  } catch (const runtime::Interrupted& interrupted) {
+    return new ovb_error{OVB_CODE_ENVIRONMENT, interrupted.what()};
   } catch (const std::bad_alloc&) {
     return out_of_memory();
   } catch (const std::exception& exception) {

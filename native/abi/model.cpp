@@ -3,6 +3,7 @@
 
 #include "abi/boundary.h"
 #include "runtime/loaded_model.h"
+#include "runtime/packing.h"
 
 using ovb::abi::guarded;
 using ovb::abi::not_null;
@@ -10,7 +11,12 @@ using ovb::abi::tensors;
 using ovb::abi::utf8;
 
 struct ovb_model {
-  ovb::runtime::LoadedModel model;
+  ovb::runtime::ModelFile file;
+  ovb::runtime::LoadedModel model{file};
+};
+
+struct ovb_bytes {
+  ovb::Bytes bytes;
 };
 
 struct ovb_results {
@@ -42,11 +48,33 @@ void add_limits(const ovb::write::InputLimits& limits, nlohmann::json& input) {
 ovb_error* ovb_model_load(const char* path, const char* options_json, ovb_model** out) {
   return guarded([&] {
     not_null(out, "out") = nullptr;
-    *out = new ovb_model{{utf8(path, "path"), ovb::Options::parse(utf8(options_json, "options_json"))}};
+    *out = new ovb_model{
+        ovb::runtime::open_model(utf8(path, "path"), ovb::Options::parse(utf8(options_json, "options_json")))};
   });
 }
 
 void ovb_model_free(ovb_model* model) { delete model; }
+
+ovb_error* ovb_model_pack(const ovb_model* model, void** data, int64_t* size, ovb_bytes** out) {
+  return guarded([&] {
+    not_null(out, "out") = nullptr;
+    const ovb::Bytes packed = ovb::runtime::pack(not_null(model, "model").file);
+    not_null(data, "data") = packed.data();
+    not_null(size, "size") = static_cast<int64_t>(packed.size());
+    *out = new ovb_bytes{packed};
+  });
+}
+
+void ovb_bytes_free(ovb_bytes* bytes) { delete bytes; }
+
+ovb_error* ovb_model_unpack(const void* data, int64_t size, const char* options_json, ovb_model** out) {
+  return guarded([&] {
+    not_null(out, "out") = nullptr;
+    const auto packed = ovb::Bytes::borrow(&not_null(static_cast<const char*>(data), "data"),
+                                           static_cast<size_t>(std::max<int64_t>(size, 0)));
+    *out = new ovb_model{ovb::runtime::unpack(packed, ovb::Options::parse(utf8(options_json, "options_json")))};
+  });
+}
 
 ovb_error* ovb_model_json(const ovb_model* model, char** json) {
   return guarded([&] {

@@ -6,7 +6,9 @@
 #include "base/options.h"
 #include "runtime/api.h"
 #include "runtime/devices.h"
+#include "runtime/interrupt.h"
 #include "runtime/library.h"
+#include "runtime/threads.h"
 
 using ovb::abi::guarded;
 using ovb::abi::not_null;
@@ -53,6 +55,12 @@ ovb_error* ovb_option_names(char** json) {
 
 ovb_error* ovb_configure(const char* options_json) {
   return guarded([&] { ovb::configure(utf8(options_json, "options_json")); });
+}
+
+void ovb_limit_threads(int64_t count) { ovb::runtime::limit_threads(count); }
+
+void ovb_set_interrupt_check(void* check) {
+  ovb::runtime::set_interrupt_check(reinterpret_cast<ovb::runtime::InterruptCheck>(check));
 }
 
 const int32_t* ovb_log_waiting() { return ovb::log::waiting(); }

@@ -5,14 +5,21 @@
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 #endif
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <clocale>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
 #include <span>
+#include <thread>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -65,6 +72,26 @@ std::vector<std::filesystem::path> library_folders() {
 
 void prefer_large_pages(void* /*data*/, size_t /*size*/) {}  // They take a privilege that few processes have.
 
+int64_t allowed_processors() {
+  const int64_t all = std::max(std::thread::hardware_concurrency(), 1U);
+  int64_t allowed = all;
+  DWORD_PTR own = 0;
+  DWORD_PTR system = 0;
+  if (GetProcessAffinityMask(GetCurrentProcess(), &own, &system) != 0 && own != 0 && own != system)
+    allowed = std::popcount(own);
+  constexpr DWORD kCapped = JOB_OBJECT_CPU_RATE_CONTROL_ENABLE | JOB_OBJECT_CPU_RATE_CONTROL_HARD_CAP;
+  constexpr int64_t kWholeMachine = 10000;
+  JOBOBJECT_CPU_RATE_CONTROL_INFORMATION rate{};
+  if (QueryInformationJobObject(nullptr, JobObjectCpuRateControlInformation, &rate, sizeof rate, nullptr) != 0 &&
+      (rate.ControlFlags & kCapped) == kCapped)
+    allowed = std::min(allowed, (all * rate.CpuRate + kWholeMachine - 1) / kWholeMachine);
+  return std::max<int64_t>(allowed, 1);
+}
+
+int keeping_affinity(int (*ask)()) { return ask(); }
+
+void release_free_memory() {}  // Its heap does that unasked.
+
 void on_fork(void (* /*handler*/)()) {}
 
 #else
@@ -74,6 +101,34 @@ namespace {
 std::string raw_variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): the core never sets a variable.
   return value == nullptr ? "" : value;
+}
+
+using Mask = std::array<cpu_set_t, 8>;  // Each holds 1,024 processors.
+
+// In whole processors, rounded up. No limit reads as "max" in version 2 of control groups, and as -1 in version 1.
+std::optional<int64_t> quota_of(const std::filesystem::path& group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return (quota + period - 1) / period;
+}
+
+// The process's control groups and all above them. In a container, often only the topmost exists.
+std::vector<std::filesystem::path> control_groups() {
+  std::vector<std::filesystem::path> groups;
+  std::ifstream listing("/proc/self/cgroup");
+  std::string controllers;
+  std::string path;
+  for (std::string id; getline(listing, id, ':') && getline(listing, controllers, ':') && getline(listing, path);) {
+    if (!controllers.empty() && std::ranges::count(strings::split(controllers, ","), "cpu") == 0) continue;
+    groups.emplace_back(controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    for (const std::string& part : strings::split(path, "/")) groups.push_back(groups.back() / part);
+  }
+  return groups;
 }
 
 }  // namespace
@@ -108,6 +163,29 @@ void prefer_large_pages(void* data, size_t size) {
   constexpr size_t kLargePage = size_t{2} << 20;
   if (std::align(kLargePage, kLargePage, data, size) != nullptr)
     madvise(data, size / kLargePage * kLargePage, MADV_HUGEPAGE);
+}
+
+int64_t allowed_processors() {
+  Mask mask{};
+  int64_t allowed = std::thread::hardware_concurrency();
+  if (sched_getaffinity(0, sizeof mask, mask.data()) == 0) allowed = CPU_COUNT_S(sizeof mask, mask.data());
+  for (const std::filesystem::path& group : control_groups())
+    allowed = std::min(allowed, quota_of(group).value_or(allowed));
+  return std::max<int64_t>(allowed, 1);
+}
+
+int keeping_affinity(int (*ask)()) {
+  Mask mask{};
+  const bool is_known = sched_getaffinity(0, sizeof mask, mask.data()) == 0;
+  const int answer = ask();
+  if (is_known) sched_setaffinity(0, sizeof mask, mask.data());
+  return answer;
+}
+
+void release_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 void on_fork(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }

@@ -1,6 +1,7 @@
 // All that depends on the operating system.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -28,6 +29,15 @@ std::vector<std::filesystem::path> library_folders();
 
 // Asks for large pages behind memory that is about to be filled, which spares most of its page faults.
 void prefer_large_pages(void* data, size_t size);
+
+// How many processors the calling thread's affinity mask and the container's quota allow. At least 1.
+int64_t allowed_processors();
+
+// Calls `ask`, and gives the calling thread its affinity mask back if that has changed it.
+int keeping_affinity(int (*ask)());
+
+// Hands the heap's free pages back to the system.
+void release_free_memory();
 
 // Calls `handler` in the child after each fork.
 void on_fork(void (*handler)());

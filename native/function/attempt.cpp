@@ -233,6 +233,7 @@ Decision Function::build(Attempt& attempt) try {
       if (attempt.gate->verdict()) return build(attempt);
     }
     if (program.has_regions) reporter_->compiled();
+    has_compiled_ = true;
     const bool dense = has_dense_inputs(trace, program);
     candidate.plan = std::make_shared<plan::Plan>(std::move(program), std::move(signature), reporter_, dense);
   } catch (const Error& error) {
@@ -322,6 +323,7 @@ void Function::publish(Attempt& attempt) {
   const auto place = std::ranges::find_if(
       known.variants, [&](const Variant& other) { return !dynamic && other.plan->signature().symbol_count() > 0; });
   known.variants.insert(place, std::move(variant));
+  drop_spare_plans(known);
 
   std::vector<int64_t> ages;
   for (const auto& [key, each] : contexts_) {

@@ -2,10 +2,13 @@
 #include "function/function.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.h"
+#include "base/platform.h"
 #include "plan/inference_failure.h"
 #include "precision/tuner.h"
+#include "runtime/interrupt.h"
 #include "runtime/model.h"
 
 namespace ovb::function {
@@ -18,6 +21,15 @@ constexpr double kWearPerReplay = 0.25;
 constexpr double kWearPerEagerCall = 0.01;
 // OpenVINO may fail for a moment, as when memory is short. If it keeps failing, the plans are made anew.
 constexpr double kMaxInferenceFailures = 2;
+// For the weights of static plans whose calls a dynamic plan could serve, beside those of the newest.
+constexpr size_t kSpareBytes = size_t{32} << 20;
+
+size_t weight_bytes(const trace::Trace& trace) {
+  size_t total = 0;
+  for (const trace::External& external : trace.externals)
+    total += external.watched ? runtime::byte_size(external.tensor) : 0;
+  return total;
+}
 
 }  // namespace
 
@@ -27,7 +39,12 @@ Function::Function(Options options, std::string module, const Function* parent)
       reporter_(std::make_shared<plan::Reporter>(parent != nullptr ? parent->reporter_.get() : nullptr, module_)),
       tuner_(parent != nullptr ? parent->tuner_ : std::make_shared<precision::Tuner>(options_)) {
   if (parent != nullptr) options_.dynamic.clear();  // It speaks of the parent's arguments.
-  if (parent == nullptr && options_.enabled && !runtime::is_forked()) runtime::require_device(options_.device);
+  if (parent != nullptr || !options_.enabled) return;
+  // The library alone starts no thread, so a process that forks before its first call leaves OpenVINO to its children.
+  if (options_.device == "CPU")
+    runtime::api();
+  else
+    runtime::require_device(options_.device);
 }
 
 Function::Context& Function::context(int64_t key) {
@@ -40,8 +57,8 @@ Function::Context& Function::context(int64_t key) {
 }
 
 Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t attempt) {
-  // A forked child must not wait for a lock that a thread of its parent held.
-  if (!options_.enabled || runtime::is_forked()) return {OVB_ACTION_EAGER};
+  if (!options_.enabled) return {OVB_ACTION_EAGER};
+  if (attempt > 0) runtime::throw_if_interrupted();  // Then the plan that failed is not to blame.
   const std::lock_guard lock(mutex_);
   Context& known = context(key);
   if (const auto failure = plan::take_inference_failure(); failure && attempt > 0) {
@@ -90,6 +107,33 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
   fall_back({.cause = "its inputs keep changing in ways that no one plan covers",
              .remedy = "declare the sizes that vary with `dynamic`, or pad the inputs to a few shapes"});
   return {OVB_ACTION_EAGER};
+}
+
+void Function::end() {
+  // Compiling leaves as much free memory in the heap as the weights take, and replays would never use it.
+  if (std::exchange(has_compiled_, false)) platform::release_free_memory();
+  tracing_ = false;
+}
+
+// Each plan has its own copy of the weights, so memory would grow with the number of common shapes.
+void Function::drop_spare_plans(Context& known) {
+  const auto is_dynamic = [](const Variant& variant) { return variant.plan->signature().symbol_count() > 0; };
+  std::vector<const Variant*> spare;
+  for (const Variant& variant : known.variants) {
+    const auto covers = [&](const Variant& other) {
+      return is_dynamic(other) && other.plan->signature().accepts(input_tensors(*variant.trace));
+    };
+    if (!is_dynamic(variant) && std::ranges::any_of(known.variants, covers)) spare.push_back(&variant);
+  }
+  std::ranges::sort(spare, std::greater(), &Variant::ticket);
+  std::set<int64_t> dropped;
+  size_t kept = 0;
+  for (size_t i = 1; i < spare.size(); ++i) {
+    kept += weight_bytes(*spare[i]->trace);
+    if (kept > kSpareBytes) dropped.insert(spare[i]->ticket);
+  }
+  if (std::erase_if(known.variants, [&](const Variant& variant) { return dropped.contains(variant.ticket); }) > 0)
+    known.shapes.back_off();
 }
 
 std::shared_ptr<const plan::Plan> Function::plan(int64_t ticket) const {

@@ -67,7 +67,7 @@ class Function {
                                std::span<const Tensor> tensors, bool symbolic_host, Code code, bool sideless);
   Decision submit(Attempt& attempt, std::span<const std::shared_ptr<const trace::Trace>> side_traces);
   Decision verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure);
-  void end() { tracing_ = false; }
+  void end();
 
   std::shared_ptr<const plan::Plan> plan(int64_t ticket) const;
   Ints tickets() const;
@@ -106,13 +106,15 @@ class Function {
   Decision reject(Attempt& attempt, Fallback reason);
   bool try_another_batch(const Attempt& attempt);
   void publish(Attempt& attempt);
+  static void drop_spare_plans(Context& known);
 
   Options options_;
   std::string module_;
   std::shared_ptr<const plan::Reporter> reporter_;
   std::shared_ptr<precision::Tuner> tuner_;  // Shared with its children.
   std::atomic<bool> tracing_ = false;
-  mutable std::mutex mutex_;  // Guards what follows, and is never held while compiling.
+  bool has_compiled_ = false;  // In this attempt.
+  mutable std::mutex mutex_;   // Guards what follows, and is never held while compiling.
   std::map<int64_t, Context> contexts_;
   std::optional<Variant> on_trial_;
   int64_t clock_ = 0;

@@ -11,7 +11,8 @@ constexpr size_t kMaxFamilies = 64;
 constexpr size_t kShapesBeforeDynamic = 3;
 // Guards can split a range, say at a length of one, and each part needs a plan.
 constexpr int kMaxGeneralisations = 4;
-constexpr int kLeadOfCommonShape = 50;
+constexpr int64_t kLeadOfCommonShape = 50;
+constexpr int kMaxPatience = 12;
 constexpr int64_t kLargestSize = 1 << 24;
 
 // Irregular steps, so that no two sizes move in proportion by chance.
@@ -142,7 +143,7 @@ bool ShapeHistory::is_common(std::span<const Tensor> tensors) {
   Ints now = all_sizes(tensors);
   if (lead_ == 0) leader_ = now;
   lead_ += now == leader_ ? 1 : -1;
-  if (lead_ < kLeadOfCommonShape || now == promoted_) return false;
+  if (lead_ < kLeadOfCommonShape << std::min(patience_, kMaxPatience) || now == promoted_) return false;
   lead_ = 0;
   promoted_ = std::move(now);
   return true;

@@ -34,6 +34,8 @@ class ShapeHistory {
   void generalised(std::span<const Tensor> tensors);
   // Notes a call that a dynamic plan can serve, and says whether its sizes have become the common ones.
   bool is_common(std::span<const Tensor> tensors);
+  // A static plan has been dropped for its memory, so the next shape must lead for longer.
+  void back_off() { ++patience_; }
   bool wants_static(std::span<const Tensor> tensors) const;
 
  private:
@@ -50,7 +52,8 @@ class ShapeHistory {
 
   std::map<Ints, Family> families_;
   Ints leader_;  // By majority vote.
-  int lead_ = 0;
+  int64_t lead_ = 0;
+  int patience_ = 0;
   Ints promoted_;
 };
 

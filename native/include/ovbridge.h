@@ -52,6 +52,13 @@ OVB_API ovb_error* ovb_option_names(char** json);
 /* Sets the process-wide defaults of the options in a JSON object. A null value restores the built-in default. */
 OVB_API ovb_error* ovb_configure(const char* options_json);
 
+/* Limits the threads of what is compiled later, for a framework that is not libtorch. 0 is no limit. */
+OVB_API void ovb_limit_threads(int64_t count);
+
+/* `check` is an `int32_t (*)(void)`, or NULL. This thread's calls ask it while they compile or run a model for long.
+ * Once it gives other than 0, the call fails with OVB_CODE_ENVIRONMENT, and all stays usable. */
+OVB_API void ovb_set_interrupt_check(void* check);
+
 /* ---- The log ---- */
 
 /* Points to a number that is not zero while some thread has messages. It lives as long as the process. */
@@ -271,6 +278,14 @@ typedef struct ovb_results ovb_results; /* The outputs of one run, owned by the 
 /* Loads a .xml, .onnx or .blob file. `options_json` is an object such as {"device": "GPU"}, or empty for none. */
 OVB_API ovb_error* ovb_model_load(const char* path, const char* options_json, ovb_model** out);
 OVB_API void ovb_model_free(ovb_model* model);
+
+typedef struct ovb_bytes ovb_bytes;
+
+/* The model as `size` bytes at `data`, which live as long as *out. Unpacking them needs no file, and keeps no pointer.
+ */
+OVB_API ovb_error* ovb_model_pack(const ovb_model* model, void** data, int64_t* size, ovb_bytes** out);
+OVB_API void ovb_bytes_free(ovb_bytes* bytes);
+OVB_API ovb_error* ovb_model_unpack(const void* data, int64_t size, const char* options_json, ovb_model** out);
 
 /* {"inputs": [...], "outputs": [...], "metadata": {name: text}}. An input or an output is {"name", "dtype", "sizes"}.
  * A size that varies is -1. An input also has the limits that a run enforces: "values", as [low, high] with null for

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/options.h"
 #include "base/platform.h"
 
 namespace ovb::runtime {
@@ -17,11 +18,13 @@ constexpr int kMaxExitHandlers = 64;
 std::atomic<int> active = 0;
 std::atomic<bool> exiting = false;
 std::atomic<bool> forked = false;
-std::atomic<bool> forked_while_active = false;  // The locks that the parent held then are never released.
 
 void note_fork() {
   forked = true;
-  if (active.exchange(0) > 0) forked_while_active = true;
+  active = 0;
+  // Hosts read these before all else, so a compiled model takes no lock that a thread of the parent may have held.
+  for (const Switch on : {Switch::fixed(true), Switch::following(true), Switch::following(false)})
+    *const_cast<int32_t*>(on.address()) = 0;
 }
 
 void drain() {
@@ -31,10 +34,10 @@ void drain() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
-bool enter(Activity::Needs needs) {
+bool enter() {
   [[maybe_unused]] static const bool watching = (platform::on_fork(note_fork), true);
   ++active;  // Before `exiting` is read, so that drain() either sees this thread or stops it.
-  if (!exiting && !(needs == Activity::Needs::threads ? forked : forked_while_active)) return true;
+  if (!exiting && !forked) return true;
   --active;
   return false;
 }
@@ -43,13 +46,13 @@ bool enter(Activity::Needs needs) {
 
 bool is_forked() { return forked; }
 
-Activity::Activity(std::nothrow_t /*unused*/) : allowed_(enter(Needs::threads)) {}
+Activity::Activity(std::nothrow_t /*unused*/) : allowed_(enter()) {}
 
-Activity::Activity(Needs needs) : allowed_(enter(needs)) {
+Activity::Activity() : allowed_(enter()) {
   if (allowed_) return;
   if (exiting) throw Error(OVB_CODE_ENVIRONMENT, "OpenVINO cannot be used while the process exits.");
   throw Error(OVB_CODE_ENVIRONMENT,
-              "OpenVINO cannot do this in a process that was forked after its parent had used it. Start the process "
+              "OpenVINO cannot run in a process that was forked after its parent had used it. Start the process "
               "with `spawn` or `forkserver`, or fork before the first model is loaded.");
 }
 

@@ -12,13 +12,8 @@ bool is_forked();
 // Marks this thread as being inside OpenVINO. Exit waits for it to leave.
 class Activity {
  public:
-  enum class Needs : uint8_t {
-    threads,         // OpenVINO's own threads, as compiling does.
-    calling_thread,  // Only this one, as inference on the CPU does.
-  };
-
-  explicit Activity(Needs needs);                // Throws Error if the call cannot be made safely.
-  explicit Activity(std::nothrow_t /*unused*/);  // Needs threads, and is false if the call cannot be made safely.
+  Activity();                                    // Throws Error if the call cannot be made safely.
+  explicit Activity(std::nothrow_t /*unused*/);  // Is false if the call cannot be made safely.
   Activity(const Activity&) = delete;
   Activity& operator=(const Activity&) = delete;
   ~Activity();

@@ -21,6 +21,7 @@ struct Tensor;
 struct Port;
 
 using Status = int;  // 0 is success.
+constexpr Status kNotReady = -9;
 using ElementType = unsigned;
 
 struct Shape {
@@ -97,6 +98,9 @@ struct Profile {
   ROW(infer_request_set_output_tensor_by_index, ov::Status(ov::Request*, size_t, const ov::Tensor*))                \
   ROW(infer_request_get_output_tensor_by_index, ov::Status(const ov::Request*, size_t, ov::Tensor**))               \
   ROW(infer_request_infer, ov::Status(ov::Request*))                                                                \
+  ROW(infer_request_start_async, ov::Status(ov::Request*))                                                          \
+  ROW(infer_request_wait_for, ov::Status(ov::Request*, int64_t))                                                    \
+  ROW(infer_request_cancel, ov::Status(ov::Request*))                                                               \
   ROW(infer_request_get_profiling_info, ov::Status(const ov::Request*, ov::Profile*))                               \
   ROW(profiling_info_list_free, void(ov::Profile*))                                                                 \
   ROW(infer_request_free, void(ov::Request*))                                                                       \

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <span>
-#include <thread>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "runtime/activity.h"
 #include "runtime/api.h"
+#include "runtime/threads.h"
 
 namespace ovb::runtime {
 namespace {
@@ -34,7 +34,7 @@ Properties threading(const Options& options, double work) {
   if (options.optimize_for == Goal::latency)
     return per_call > 0 ? Properties{{"INFERENCE_NUM_THREADS", std::to_string(per_call)}} : Properties();
   if (per_call == 0) return {{"INFERENCE_NUM_THREADS", "0"}};  // The hint then sizes the streams by the model.
-  const int64_t streams = std::max<int64_t>(std::thread::hardware_concurrency() / per_call, 1);
+  const int64_t streams = std::max<int64_t>(usable_threads() / per_call, 1);
   return {{"NUM_STREAMS", std::to_string(streams)}, {"INFERENCE_NUM_THREADS", std::to_string(streams * per_call)}};
 }
 
@@ -46,7 +46,7 @@ std::vector<std::string> members_of(const std::string& device) {
 }  // namespace
 
 std::optional<std::string> property_of(const std::string& device, const char* name) {
-  const Activity activity(Activity::Needs::threads);
+  const Activity activity;
   char* value = nullptr;
   if (api().core_get_property(api().core, device.c_str(), name, &value) != 0) return std::nullopt;
   return take_string(value);
@@ -60,7 +60,7 @@ std::string hardware_of(const std::string& device) {
 }
 
 std::vector<std::string> devices() {
-  const Activity activity(Activity::Needs::threads);
+  const Activity activity;
   ov::Devices found;
   check(api().core_get_available_devices(api().core, &found), "list its devices");
   const std::unique_ptr<ov::Devices, void (*)(ov::Devices*)> owner(&found, api().available_devices_free);
@@ -68,8 +68,7 @@ std::vector<std::string> devices() {
 }
 
 void require_device(const std::string& device) {
-  if (is_forked()) return;  // Nothing is compiled there, and the attempt says why.
-  const Activity activity(Activity::Needs::threads);
+  const Activity activity;
   const std::vector<std::string> names = strings::split(device, ":,");  // "HETERO:GPU,CPU"
   if (!names.empty() && is_present(names.front())) {
     const auto members = std::span(names).subspan(1);
@@ -90,11 +89,11 @@ std::optional<rewrite::Machine> machine_for_rewrites(const Options& options) {
   if (__builtin_cpu_supports("avx2")) lanes = __builtin_cpu_supports("avx512f") ? 16 : 8;
 #endif
   if (!options.rewrites || options.device != "CPU" || lanes == 0) return std::nullopt;
-  return rewrite::Machine{lanes, options.threads > 0 ? options.threads : std::thread::hardware_concurrency()};
+  return rewrite::Machine{lanes, options.threads > 0 ? options.threads : usable_threads()};
 }
 
 bool computes_in(const std::string& device, DType arithmetic) {
-  const Activity activity(Activity::Needs::threads);
+  const Activity activity;
   char* value = nullptr;
   if (api().core_get_property(api().core, device.c_str(), "OPTIMIZATION_CAPABILITIES", &value) != 0) return false;
   return std::ranges::count(strings::split(take_string(value), " "), arithmetic == DType::bf16 ? "BF16" : "FP16") > 0;

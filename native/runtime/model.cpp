@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "runtime/cache.h"
+#include "runtime/interrupt.h"
+#include "runtime/threads.h"
 
 namespace ovb::runtime {
 namespace {
@@ -70,15 +72,35 @@ void check_count(size_t expected, size_t found) {
     throw Error(OVB_CODE_INTERNAL, text("Expected ", expected, " tensors, but found ", found, "."));
 }
 
+bool is_dynamic(const Model& model) {
+  return !std::ranges::all_of(model.inputs(), &Endpoint::is_static) ||
+         !std::ranges::all_of(model.outputs(), &Endpoint::is_static);
+}
+
+// A plan passes sizes as scalars, and OpenVINO's own tools write -1 for those that vary. ONNX does not tell.
+bool may_resize_inside(const write::Ir& ir, const std::vector<Endpoint>& inputs) {
+  const auto is_size = [](const Endpoint& input) { return input.dtype == DType::i64 && input.sizes == Ints(); };
+  return std::ranges::any_of(inputs, is_size) || !ir.xml.starts_with('<') ||
+         ir.xml.find("<dim>-1<") != std::string::npos;
+}
+
+std::vector<Result> copies_of(std::span<const Tensor> tensors) {
+  std::vector<Result> copies;
+  for (const Tensor& tensor : tensors) copy_values(tensor, copies.emplace_back(tensor).tensor);
+  return copies;
+}
+
+std::vector<Tensor> tensors_of(const std::vector<Result>& results) {
+  std::vector<Tensor> tensors(results.size());
+  std::ranges::transform(results, tensors.begin(), &Result::tensor);
+  return tensors;
+}
+
 std::vector<ov::Property> listed(const Properties& settings) {
   std::vector<ov::Property> properties;
   properties.reserve(settings.size());
   for (const auto& [key, value] : settings) properties.push_back({key.c_str(), value.c_str()});
   return properties;
-}
-
-Activity::Needs needs_of(const std::string& device) {
-  return device == "CPU" ? Activity::Needs::calling_thread : Activity::Needs::threads;
 }
 
 // An import takes no properties, and forgets those of the compile step: on a CPU with bf16, f32 would become that.
@@ -96,10 +118,35 @@ ov::Core* core_with(const std::string& device, const Properties& settings) {
   return core;
 }
 
-Handle<ov::CompiledModel> compile_for(const std::string& device, const ov::Model& model, const Properties& settings) {
-  const std::vector<ov::Property> properties = listed(settings);
-  return create<ov::CompiledModel>("compile the model for " + device, api().core_compile_model_props, api().core,
-                                   &model, device.c_str(), properties.size(), properties.data());
+// What OpenVINO has made, with the memory that it reads until it is freed.
+template <class T>
+struct Backed {
+  Bytes memory;
+  Handle<T> handle;
+};
+
+using Source = std::shared_ptr<const Backed<ov::Model>>;
+
+Handle<ov::CompiledModel> compile_for(const std::string& device, const Source& source, const Properties& wanted) {
+  const auto compile = [device, source, settings = within_thread_limit(wanted)] {
+    const std::vector<ov::Property> properties = listed(settings);
+    return Backed<ov::CompiledModel>{
+        source->memory,
+        create<ov::CompiledModel>("compile the model for " + device, api().core_compile_model_props, api().core,
+                                  source->handle.get(), device.c_str(), properties.size(), properties.data())};
+  };
+  return wait_interruptibly(compile).handle;
+}
+
+Handle<ov::CompiledModel> import_for(const std::string& device, const Bytes& file, size_t offset,
+                                     const Properties& wanted) {
+  const auto import = [device, file, offset, core = core_with(device, within_thread_limit(wanted))] {
+    const std::string_view exported = write::text_of(file).substr(offset);
+    return Backed<ov::CompiledModel>{
+        file, create<ov::CompiledModel>("import the model for " + device, api().core_import_model, core,
+                                        exported.data(), exported.size(), device.c_str())};
+  };
+  return wait_interruptibly(import).handle;
 }
 
 }  // namespace
@@ -111,7 +158,7 @@ bool Endpoint::is_static() const {
 // Borrows a request from the pool for one run. Moving it between lists allocates nothing, so returning it cannot fail.
 class Model::Lease {
  public:
-  explicit Lease(const Model& model) : activity_(model.needs_), model_(model) {
+  explicit Lease(const Model& model) : model_(model) {
     const std::scoped_lock lock(model.mutex_);
     if (model.idle_.empty()) model.idle_.emplace_front(*model.compiled_, model.inputs_.size(), model.outputs_.size());
     held_.splice(held_.begin(), model.idle_, model.idle_.begin());
@@ -136,25 +183,24 @@ std::shared_ptr<const Model> Model::compile(const Network& network, const Option
   return compile_or_import(write::to_ir(network), options);
 }
 
-Model::Model(const write::Ir& ir, const Options& options)
-    : weights_(ir.weights), device_(options.device), needs_(needs_of(device_)) {
+Model::Model(const write::Ir& ir, const Options& options) : weights_(ir.weights), device_(options.device) {
   const auto start = std::chrono::steady_clock::now();
-  const Activity activity(Activity::Needs::threads);
+  const Activity activity;
   require_device(options.device);
-  const Handle<ov::Model> model = read(ir);
+  const auto source = std::make_shared<const Backed<ov::Model>>(Backed<ov::Model>{weights_, read(ir)});
+  const Handle<ov::Model>& model = source->handle;
   inputs_ = describe_ports(*model, "input", api().model_inputs_size, api().model_const_input_by_index);
   outputs_ = describe_ports(*model, "output", api().model_outputs_size, api().model_const_output_by_index);
 
-  const bool dynamic =
-      !std::ranges::all_of(inputs_, &Endpoint::is_static) || !std::ranges::all_of(outputs_, &Endpoint::is_static);
-  properties_ = compile_properties(options, ir.work, dynamic, ir.notes.arithmetic);
+  may_resize_ = is_dynamic(*this) || may_resize_inside(ir, inputs_);
+  properties_ = compile_properties(options, ir.work, is_dynamic(*this), ir.notes.arithmetic);
   try {
-    compiled_ = compile_for(options.device, *model, properties_);
+    compiled_ = compile_for(options.device, source, properties_);
   } catch (const Error& error) {
     // The CPU plugin fuses elementwise chains into snippets, and gives up when one needs more registers than there are.
     if (std::string_view(error.what()).find("snippet") == std::string_view::npos) throw;
     properties_["SNIPPETS_MODE"] = "DISABLE";
-    compiled_ = compile_for(options.device, *model, properties_);
+    compiled_ = compile_for(options.device, source, properties_);
   }
   finish("Compiled", start);
 }
@@ -165,14 +211,10 @@ Model::Model(Bytes file, size_t offset, std::string device, Properties propertie
       device_(std::move(device)),
       properties_(std::move(properties)),
       inputs_(std::move(inputs)),
-      outputs_(std::move(outputs)),
-      needs_(needs_of(device_)) {
+      outputs_(std::move(outputs)) {
   const auto start = std::chrono::steady_clock::now();
-  const Activity activity(Activity::Needs::threads);
-  const std::string_view exported = write::text_of(weights_).substr(offset);
-  compiled_ =
-      create<ov::CompiledModel>("import the model for " + device_, api().core_import_model,
-                                core_with(device_, properties_), exported.data(), exported.size(), device_.c_str());
+  const Activity activity;
+  compiled_ = import_for(device_, weights_, offset, properties_);
   finish("Imported", start);
 }
 
@@ -182,42 +224,75 @@ void Model::finish(std::string_view how, std::chrono::steady_clock::time_point s
   const auto elapsed = std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
   std::string message = text(how, " a network for ", device_, " in ", elapsed.count(), " ms.");
   // Asking AUTO would wait for the device that it is still compiling for.
-  if (char* streams = nullptr;
-      !device_.starts_with("AUTO") &&
-      api().compiled_model_get_property(compiled_.get(), "OPTIMAL_NUMBER_OF_INFER_REQUESTS", &streams) == 0)
-    message += text(" Calls that can run at once: ", take_string(streams), ".");
+  for (const auto& [property, label] : {std::pair{"INFERENCE_NUM_THREADS", " Threads: "},
+                                        {"OPTIMAL_NUMBER_OF_INFER_REQUESTS", " Calls that can run at once: "}}) {
+    if (char* value = nullptr;
+        !device_.starts_with("AUTO") && api().compiled_model_get_property(compiled_.get(), property, &value) == 0)
+      message += text(label, take_string(value), ".");
+  }
   log::info(std::move(message));
 }
 
 std::vector<Counter> Model::counters() const { return Lease(*this)->counters(); }
 
 void Model::export_to(const std::filesystem::path& path) const {
-  const Activity activity(Activity::Needs::threads);
+  const Activity activity;
   check(api().compiled_model_export_model(compiled_.get(), path.string().c_str()), "export the model for " + device_);
 }
 
-void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+// A cancelled run leaves the CPU plugin with some layers' sizes updated and others not, and a later run then gives
+// wrong results. So a long run whose sizes vary is never cancelled: it works `apart`, on copies, and is left to end.
+template <class Here, class Apart>
+void Model::dispatch(std::span<const Tensor> inputs, const Here& here, const Apart& apart) const {
   check_count(inputs_.size(), inputs.size());
+  if (!is_interruptible()) return here(false);
+  size_t bytes = 0;
+  for (const Tensor& input : inputs) bytes += byte_size(input);
+  pace_.measure(bytes, [&](bool is_long) { is_long&& may_resize_ ? apart() : here(is_long); });
+}
+
+void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
   check_count(outputs_.size(), outputs.size());
+  const auto apart = [&] {
+    const std::vector<Result> results(outputs.begin(), outputs.end());
+    wait_interruptibly([self = shared_from_this(), copies = copies_of(inputs), results] {
+      self->run_here(tensors_of(copies), tensors_of(results), false);
+    });
+    for (size_t i = 0; i < outputs.size(); ++i) copy_values(results[i].tensor, outputs[i]);
+  };
+  dispatch(inputs, [&](bool interruptibly) { run_here(inputs, outputs, interruptibly); }, apart);
+}
+
+void Model::run_here(std::span<const Tensor> inputs, std::span<const Tensor> outputs, bool interruptibly) const {
   Lease request(*this);
   request->bind_outputs(outputs);
-  openmp_.rest_during([&] { request->infer(inputs); });
+  openmp_.rest_during([&] { request->infer(inputs, interruptibly); });
   for (size_t i = 0; i < outputs.size(); ++i) request->finish_output(i, outputs[i], !outputs_[i].is_static());
 }
 
 std::vector<Result> Model::run(std::span<const Tensor> inputs) const {
   std::vector<Result> results;
-  run_and_read(inputs, [&](std::span<const Tensor> outputs) {
-    for (const Tensor& output : outputs) copy_values(output, results.emplace_back(output).tensor);
-  });
+  run_and_read(inputs, [&](std::span<const Tensor> outputs) { results = copies_of(outputs); });
   return results;
 }
 
 void Model::run_and_read(std::span<const Tensor> inputs,
                          const std::function<void(std::span<const Tensor>)>& read) const {
-  check_count(inputs_.size(), inputs.size());
+  const auto apart = [&] {
+    const std::vector<Result> results = wait_interruptibly([self = shared_from_this(), copies = copies_of(inputs)] {
+      std::vector<Result> found;
+      self->read_here(tensors_of(copies), [&](std::span<const Tensor> outputs) { found = copies_of(outputs); }, false);
+      return found;
+    });
+    read(tensors_of(results));
+  };
+  dispatch(inputs, [&](bool interruptibly) { read_here(inputs, read, interruptibly); }, apart);
+}
+
+void Model::read_here(std::span<const Tensor> inputs, const std::function<void(std::span<const Tensor>)>& read,
+                      bool interruptibly) const {
   Lease request(*this);
-  openmp_.rest_during([&] { request->infer(inputs); });
+  openmp_.rest_during([&] { request->infer(inputs, interruptibly); });
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) outputs.push_back(request->lend_output(i, outputs_[i].dtype));

@@ -15,6 +15,7 @@
 #include "lower/network.h"
 #include "runtime/activity.h"
 #include "runtime/devices.h"
+#include "runtime/interrupt.h"
 #include "runtime/openmp.h"
 #include "runtime/request.h"
 #include "write/ir.h"
@@ -30,7 +31,7 @@ struct Endpoint {
   bool is_static() const;
 };
 
-class Model {
+class Model : public std::enable_shared_from_this<Model> {
  public:
   // Copies what it needs from the network. Throws Error(OVB_CODE_OPENVINO) if OpenVINO refuses it.
   static std::shared_ptr<const Model> compile(const Network& network, const Options& options);
@@ -60,6 +61,11 @@ class Model {
  private:
   class Lease;
 
+  template <class Here, class Apart>
+  void dispatch(std::span<const Tensor> inputs, const Here& here, const Apart& apart) const;
+  void run_here(std::span<const Tensor> inputs, std::span<const Tensor> outputs, bool interruptibly) const;
+  void read_here(std::span<const Tensor> inputs, const std::function<void(std::span<const Tensor>)>& read,
+                 bool interruptibly) const;
   void finish(std::string_view how, std::chrono::steady_clock::time_point start);
 
   Bytes weights_;  // OpenVINO reads them for as long as the model lives.
@@ -68,8 +74,9 @@ class Model {
   std::vector<Endpoint> inputs_;
   std::vector<Endpoint> outputs_;
   Handle<ov::CompiledModel> compiled_;
-  Activity::Needs needs_;
   bool profiled_ = false;
+  bool may_resize_ = true;
+  mutable Pace pace_;
   mutable OpenMpWorkers openmp_;
   mutable std::mutex mutex_;
   mutable std::list<Request> idle_;

@@ -30,11 +30,20 @@ ModelFile open_onnx(const std::filesystem::path& path, const Options& options) {
 }  // namespace
 
 bool reads_onnx() {
-  const Activity activity(Activity::Needs::threads);
+  const Activity activity;
   const std::string probe = write::onnx::smallest_model();
   ov::Model* model = nullptr;
   api().core_read_model_from_memory_buffer(api().core, probe.data(), probe.size(), nullptr, &model);
   return Handle<ov::Model>(model) != nullptr;
+}
+
+ModelFile open_ir(write::Ir ir, const Options& options) {
+  return {compile_or_import(ir, options), ir.notes, std::move(ir)};
+}
+
+ModelFile open_blob(const Bytes& bytes, const Options& options) {
+  const Blob blob = from_blob(bytes, options);
+  return {.model = blob.model, .notes = write::parse_notes(blob.notes), .blob = bytes};
 }
 
 ModelFile open_model(const std::filesystem::path& path, const Options& options) {
@@ -44,14 +53,11 @@ ModelFile open_model(const std::filesystem::path& path, const Options& options) 
                                     ", which only libtorch runs. Export the model in one of those formats."));
   if (format == write::Format::blob) {
     const Bytes bytes = write::read_file(path, "a model");
-    return naming(path, [&] {
-      const Blob blob = from_blob(bytes, options);
-      return ModelFile{blob.model, write::parse_notes(blob.notes)};
-    });
+    return naming(path, [&] { return open_blob(bytes, options); });
   }
   if (format == write::Format::onnx) return naming(path, [&] { return open_onnx(path, options); });
-  const write::Ir ir = write::load_ir(path);
-  return {naming(path, [&] { return compile_or_import(ir, options); }), ir.notes};
+  write::Ir ir = write::load_ir(path);
+  return naming(path, [&] { return open_ir(std::move(ir), options); });
 }
 
 }  // namespace ovb::runtime

@@ -4,8 +4,6 @@
 #include <atomic>
 #include <chrono>
 
-#include "runtime/activity.h"
-
 namespace ovb::runtime {
 
 // Belongs to one model. Waking the workers again has a price, so only a model that runs for long puts them to rest.
@@ -15,7 +13,7 @@ class OpenMpWorkers {
 
   template <class Run>
   void rest_during(const Run& run) {
-    if (pause_ == nullptr || is_forked()) return run();  // A child would wait for its parent's workers.
+    if (pause_ == nullptr) return run();
     if (pays_.load(std::memory_order_relaxed)) pause_(kSoftPause);
     const auto start = std::chrono::steady_clock::now();
     run();

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "runtime/interrupt.h"
 
 namespace ovb::runtime {
 namespace {
@@ -68,12 +69,28 @@ void Request::bind_outputs(std::span<const Tensor> outputs) {
     if (bind(outputs_[i], api().infer_request_set_output_tensor_by_index, i, outputs[i])) forget(inputs_);
 }
 
-void Request::infer(std::span<const Tensor> inputs) {
+// Only a run on OpenVINO's own thread can be cancelled. It lets go of the tensors between two layers.
+ov::Status Request::run_interruptibly() {
+  const auto wait = [&] { return api().infer_request_wait_for(request_.get(), kInterruptPeriod.count()); };
+  ov::Status status = api().infer_request_start_async(request_.get());
+  if (status != 0) return status;
+  bool stopped = false;
+  for (status = wait(); status == ov::kNotReady; status = wait()) {
+    if (stopped || !should_stop()) continue;
+    stopped = true;
+    api().infer_request_cancel(request_.get());
+  }
+  if (!stopped) return status;
+  forget(outputs_);
+  throw Interrupted();
+}
+
+void Request::infer(std::span<const Tensor> inputs, bool interruptibly) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     bind(inputs_[i], api().infer_request_set_input_tensor_by_index, i, inputs[i]);
     copy_bytes(inputs_[i].bound.data, inputs[i].data, byte_size(inputs[i]));
   }
-  const ov::Status status = api().infer_request_infer(request_.get());
+  const ov::Status status = interruptibly ? run_interruptibly() : api().infer_request_infer(request_.get());
   if (status != 0) forget(outputs_);  // OpenVINO may have resized some of them.
   check(status, "run the model");
 }

@@ -73,6 +73,25 @@ void on_careless_reader(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   op.redispatchBoxed(below(keys, c10::DispatchKey::BackendSelect), stack);
 }
 
+// So does batch norm in evaluation, on an input that is not dense.
+void on_batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  constexpr size_t kTraining = 5;
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  if (arguments[kTraining].toBool() || arguments[0].toTensor().is_contiguous())
+    op.redispatchBoxed(below(keys, c10::DispatchKey::BackendSelect), stack);
+  else
+    on_careless_reader(op, keys, stack);
+}
+
+// Where Python runs in this process, its host may have come first.
+template <auto Kernel>
+void lend_for(const char* name) {
+  constexpr auto kKey = c10::DispatchKey::BackendSelect;
+  static auto* aten = new torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__);
+  if (!c10::Dispatcher::singleton().findSchemaOrThrow(name, "").hasKernelForDispatchKey(kKey))
+    aten->impl(name, torch::CppFunction::makeFromBoxedFunction<Kernel>());
+}
+
 // The registration is never undone, since other threads may be dispatching while the process ends.
 template <auto Kernel>
 void register_fallback(c10::DispatchKey key) {
@@ -89,9 +108,8 @@ void route_ops(Recorder* recorder) {
   std::call_once(registered, [] {
     register_fallback<on_call>(kCallKey);
     register_fallback<on_op>(kOpKey);
-    static auto* aten =
-        new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
-    aten->impl("mkldnn_rnn_layer", torch::CppFunction::makeFromBoxedFunction<on_careless_reader>());
+    lend_for<on_careless_reader>("aten::mkldnn_rnn_layer");
+    lend_for<on_batch_norm>("aten::native_batch_norm");
   });
   active_recorder = recorder;
   c10::impl::tls_set_dispatch_key_included(kCallKey, recorder != nullptr);

@@ -1,5 +1,6 @@
 #include "tap/state.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
@@ -55,6 +56,7 @@ int64_t State::context(int64_t managed, Tensors inputs) const {
   const bool grad = c10::GradMode::is_enabled();
   uint64_t hash = mix(managed, (grad ? 1 : 0) + (c10::InferenceMode::is_enabled() ? 2 : 0));
   hash = mix(hash, static_cast<uint64_t>(c10::get_default_dtype_as_scalartype()));
+  hash = mix(hash, static_cast<uint64_t>(at::get_num_threads()));
   if (at::autocast::is_autocast_enabled(at::kCPU))
     hash = mix(hash, static_cast<uint64_t>(at::autocast::get_autocast_dtype(at::kCPU)));
   for (const at::Tensor& input : inputs) {

@@ -10,6 +10,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from ovbridge import _native
+from ovbridge._asynchronous import call_async
 from ovbridge._errors import (
     Error,
     FileError,
@@ -34,6 +35,7 @@ __all__ = [
     "Report",
     "SetupError",
     "UnsupportedOpError",
+    "call_async",
     "compile",
     "compile_step",
     "configure",

@@ -21,8 +21,8 @@ def export_trace(
             "Only TorchSharp needs ovbridge for TorchScript: in Python, use torch.jit.trace."
         )
     out = ffi.new("ovb_draft**")
-    raise_if_set(lib.ovb_trace_export(trace, side_traces, len(side_traces), examples, len(examples), path, out))
     try:
+        raise_if_set(lib.ovb_trace_export(trace, side_traces, len(side_traces), examples, len(examples), path, out))
         is_onnx = read_document(lib.ovb_draft_json, out[0])["extension"] == ".onnx"
         if is_onnx and importlib.util.find_spec("onnxruntime") and (arrays := as_arrays()) is not None:
             results = _run_in_onnx_runtime(os.fsdecode(ffi.string(lib.ovb_draft_path(out[0]))), arrays)

@@ -140,8 +140,8 @@ def _port(port: dict[str, Any]) -> Port:
 class Model:
     """A model file that OpenVINO has compiled. Any number of threads may call it."""
 
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
+    def __init__(self, handle: Any, options: bytes) -> None:
+        self._handle, self._options = handle, options
         out = ffi.new("char**")
         raise_if_set(lib.ovb_model_json(handle, out))
         described = take_json(out)
@@ -154,6 +154,22 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model(inputs={self.inputs}, outputs={self.outputs})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The pickle holds the model itself, so it needs no file."""
+        data, size, owner = ffi.new("void**"), ffi.new("int64_t*"), ffi.new("ovb_bytes**")
+        try:
+            raise_if_set(lib.ovb_model_pack(self._handle, data, size, owner))
+            return _unpack, (bytes(ffi.buffer(data[0], size[0])), self._options)
+        finally:
+            lib.ovb_bytes_free(owner[0])
+
+    def __copy__(self) -> "Model":
+        return Model(self._handle, self._options)
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        """What is compiled never changes, so copies share it."""
+        return self.__copy__()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the model on inputs given by position or by name.
@@ -244,6 +260,12 @@ class Model:
             lib.ovb_results_free(owner[0])
 
 
+def _unpack(packed: bytes, options: bytes) -> Model:
+    out = ffi.new("ovb_model**")
+    raise_if_set(lib.ovb_model_unpack(ffi.from_buffer(packed), len(packed), options, out))
+    return Model(ffi.gc(out[0], lib.ovb_model_free), options)
+
+
 def load(path: str | os.PathLike[str], **options: Any) -> Model:
     """Read a model file, and make it ready to run. It needs no PyTorch.
 
@@ -255,6 +277,6 @@ def load(path: str | os.PathLike[str], **options: Any) -> Model:
         ovbridge.FileError: A file is missing or damaged, or is a blob for another device or OpenVINO version.
         ovbridge.SetupError: OpenVINO or the device is missing.
     """
-    out = ffi.new("ovb_model**")
-    raise_if_set(lib.ovb_model_load(encode_path(path), to_json(options), out))
-    return Model(ffi.gc(out[0], lib.ovb_model_free))
+    out, encoded = ffi.new("ovb_model**"), to_json(options)
+    raise_if_set(lib.ovb_model_load(encode_path(path), encoded, out))
+    return Model(ffi.gc(out[0], lib.ovb_model_free), encoded)

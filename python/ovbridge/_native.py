@@ -1,12 +1,15 @@
 """Loads the core, and converts errors, text and tensors at its boundary."""
 
+import atexit
 import importlib.util
 import json
 import logging
 import os
 import struct
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +61,27 @@ def _flush_log() -> None:
         log.log(_LOG_LEVELS[message["level"]], "%s", message["text"])
 
 
+_interrupts = threading.local()
+
+
+def raise_if_interrupted() -> None:
+    """Raise what a signal's handler raised while the core was at work, such as KeyboardInterrupt."""
+    if "raised" in vars(_interrupts):
+        raise vars(_interrupts).pop("raised")
+
+
+def _keep_interrupt(cls: type, raised: BaseException, traceback: object) -> None:
+    _interrupts.raised = raised
+
+
+# Python runs signal handlers when its main thread enters any function, so the core only has to call this one.
+if threading.current_thread() is threading.main_thread():
+    with suppress(MemoryError):  # The system forbids executable memory.
+        _check = ffi.callback("int32_t(void)", lambda: 0, error=1, onerror=_keep_interrupt)
+        lib.ovb_set_interrupt_check(_check)
+        atexit.register(lib.ovb_set_interrupt_check, ffi.NULL)
+
+
 def raise_if_set(error: Any) -> None:
     """Log what a fallible call had to say, free its result, and raise that if it is an error."""
     if _log_waiting[0]:
@@ -66,6 +90,7 @@ def raise_if_set(error: Any) -> None:
         exception = _EXCEPTIONS[lib.ovb_error_code(error)]
         message = ffi.string(lib.ovb_error_message(error)).decode(errors="replace")
         lib.ovb_error_free(error)
+        raise_if_interrupted()
         raise exception(message)
 
 

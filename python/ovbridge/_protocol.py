@@ -46,7 +46,11 @@ def function_report(function: Any) -> Report:
 def begin_trace(function: Any, context: int, document: dict[str, Any], inputs: Any) -> Any:
     """A new trace, or None while another thread traces the function."""
     out = ffi.new("ovb_trace**")
-    raise_if_set(lib.ovb_trace_begin(function, context, to_document(document), inputs, len(inputs), out))
+    try:
+        raise_if_set(lib.ovb_trace_begin(function, context, to_document(document), inputs, len(inputs), out))
+    except BaseException:  # A trace that Ctrl-C left open would keep all later calls eager.
+        lib.ovb_trace_free(out[0])
+        raise
     return ffi.gc(out[0], lib.ovb_trace_free) if out[0] else None
 
 

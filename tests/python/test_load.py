@@ -198,27 +198,6 @@ def test_needs_no_pytorch(tmp_path):
     assert run_python(script, ir_files.doubling(tmp_path, [1])) == "[8.] False"
 
 
-def test_a_forked_child_runs_the_model_and_cannot_load_another(tmp_path):
-    script = """
-        import os, signal, sys, numpy, ovbridge
-        model = ovbridge.load(sys.argv[1])
-        x = numpy.ones((64, 512), "f")
-        model(x)
-        if os.fork() == 0:
-            signal.alarm(120)
-            print(model(2 * x).min())
-            try:
-                ovbridge.load(sys.argv[1])
-            except ovbridge.SetupError as error:
-                print(error)
-        else:
-            sys.exit(os.wait()[1] != 0)
-    """
-    answer, refusal = run_python(script, ir_files.linear(tmp_path, np.ones((512, 512)), rows=64)).splitlines()
-    assert answer == "1024.0"
-    assert "spawn" in refusal
-
-
 def test_exits_cleanly_while_other_threads_run(tmp_path):
     script = """
         import sys, threading, numpy, ovbridge

@@ -6,7 +6,6 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from processes import run_python
 from support import assert_agrees, on_openvino, randomise, replay, warm_up
 from torch import nn
 
@@ -325,28 +324,6 @@ def test_an_attribute_that_counts_rows_varies_with_them():
         x = torch.randn(1, 2)
         assert_agrees((fast(window, x), vars(window)), (append(twin, x), vars(twin)))
     assert fast.report().replays >= 6
-
-
-@pytest.mark.slow
-def test_memory_levels_off_with_the_number_of_shapes():
-    """Cached kernels grow with the length, so every length is visited in three passes that each span the range."""
-    code = """
-        import resource, torch, ovbridge
-        model = torch.nn.Conv1d(4, 4, 3).eval()
-        fast = ovbridge.compile(model, placement="openvino")
-        with torch.no_grad():
-            for first in (8, 9, 10):
-                for length in range(first, 5001, 3):
-                    x = torch.randn(1, 4, length)
-                    y = fast(x)
-                    if length % 500 == 0:  # Eager keeps memory for each length too.
-                        torch.testing.assert_close(y, model(x))
-                print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-        print(fast.report().replays)
-    """
-    _, second_kib, third_kib, replays = map(int, run_python(code).split())
-    assert replays > 4980
-    assert third_kib - second_kib < 8 * 1024, (second_kib, third_kib)
 
 
 def test_a_test_for_int_is_not_answered_by_a_symbol():

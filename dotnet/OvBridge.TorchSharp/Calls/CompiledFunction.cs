@@ -37,6 +37,8 @@ internal sealed class CompiledFunction : IDisposable
     private volatile bool _backwardHasCome;
     private bool _replayed;
     private int _unsettledCalls;
+    private int _holders = 1; // The calls in progress, and the owner until it disposes.
+    private int _isDisposed;
 
     public unsafe CompiledFunction(Callable callable, Options? options, string path = "", CompiledFunction? parent = null)
     {
@@ -70,7 +72,52 @@ internal sealed class CompiledFunction : IDisposable
 
     public object? Call(object?[] values)
     {
-        ObjectDisposedException.ThrowIf(_function.IsClosed, Callable.Target);
+        if (!TryHold())
+        {
+            // A thread that calls the original model can still meet the stand-in of a child in its field.
+            ObjectDisposedException.ThrowIf(!IsChild, Callable.Target);
+            return Callable.Invoke(values);
+        }
+
+        try
+        {
+            return Serve(values, CancellationToken.None);
+        }
+        finally
+        {
+            Release();
+        }
+    }
+
+    /// <summary>Keeps the plans until <see cref="Release"/>. False once it has been disposed.</summary>
+    public bool TryHold()
+    {
+        while (Volatile.Read(ref _isDisposed) == 0 && Volatile.Read(ref _holders) is > 0 and int holders)
+        {
+            if (Interlocked.CompareExchange(ref _holders, holders + 1, holders) == holders)
+            {
+                return true;
+            }
+        }
+
+        return false;
+    }
+
+    public void Release()
+    {
+        if (Interlocked.Decrement(ref _holders) == 0)
+        {
+            _retreat.Dispose();
+            _states.Dispose();
+            _programs.Dispose();
+            _function.Dispose();
+            _tickets = new([]);
+        }
+    }
+
+    /// <summary>For a caller that holds it. The token stops a replay, but not a compile, which all calls need.</summary>
+    public object? Serve(object?[] values, CancellationToken token)
+    {
         if (Recording.IsActive || !IsEnabled)
         {
             return Callable.Invoke(values);
@@ -86,7 +133,7 @@ internal sealed class CompiledFunction : IDisposable
         while (inputs is not null)
         {
             Tickets tickets = _tickets;
-            switch (Replay(inputs, tickets, out object? result))
+            switch (Replay(inputs, tickets, token, out object? result))
             {
                 case OvbTapVerdict.Done:
                     return result;
@@ -145,11 +192,10 @@ internal sealed class CompiledFunction : IDisposable
 
     public void Dispose()
     {
-        _retreat.Dispose();
-        _states.Dispose();
-        _programs.Dispose();
-        _function.Dispose();
-        _tickets = new([]);
+        if (Interlocked.Exchange(ref _isDisposed, 1) == 0)
+        {
+            Release();
+        }
     }
 
     private Role RoleOf(Inputs inputs)
@@ -194,7 +240,7 @@ internal sealed class CompiledFunction : IDisposable
     }
 
     [SkipLocalsInit]
-    private unsafe OvbTapVerdict Replay(Inputs inputs, Tickets tickets, out object? result)
+    private unsafe OvbTapVerdict Replay(Inputs inputs, Tickets tickets, CancellationToken token, out object? result)
     {
         int count = inputs.Tensors.Length + tickets.MostOutputs;
         Span<nint> handles = count <= OutputsOnStack ? stackalloc nint[OutputsOnStack] : new nint[count];
@@ -209,6 +255,7 @@ internal sealed class CompiledFunction : IDisposable
         {
             call.Inputs = (void**)first;
             call.Outputs = call.Inputs + call.InputCount;
+            using Cancellation.Scope watching = Cancellation.Watch(token);
             Tap.ovb_tap_replay(_programs, _function, inputs.State.Native, &call).ThrowIfSet();
         }
 

@@ -69,6 +69,23 @@ internal static class TorchInternals
     [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "get_OuterScope")]
     public static extern DisposeScope? Outer(this DisposeScope scope);
 
+    public static DisposeScope? CurrentScope()
+    {
+        using DisposeScope probe = torch.NewDisposeScope();
+        return probe.Outer();
+    }
+
+    /// <summary>What a scope disposes. Its public methods take only tensors.</summary>
+    [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "get_Disposables")]
+    public static extern HashSet<IDisposable> Members(this DisposeScope scope);
+
+    /// <summary>Takes a scope off its thread's stack undisposed, and puts it inside another.</summary>
+    public static void LeaveThread(this DisposeScope scope, DisposeScope? outer)
+    {
+        RemoveDisposeScope(ManagerOf(scope), scope);
+        SetOuter(scope, outer);
+    }
+
     public static Tensor Weight(this OptimizerState state) => ParameterOf(state);
 
     /// <summary>Undoes <c>Dispose</c>, given a new handle to the same tensor.</summary>
@@ -81,6 +98,15 @@ internal static class TorchInternals
 
     [UnsafeAccessor(UnsafeAccessorKind.Field, Name = "_parameter")]
     private static extern ref Parameter ParameterOf(OptimizerState state);
+
+    [UnsafeAccessor(UnsafeAccessorKind.Field, Name = "_disposeScopeManager")]
+    private static extern ref DisposeScopeManager ManagerOf(DisposeScope scope);
+
+    [UnsafeAccessor(UnsafeAccessorKind.Method)]
+    private static extern void RemoveDisposeScope(DisposeScopeManager manager, DisposeScope scope);
+
+    [UnsafeAccessor(UnsafeAccessorKind.Method, Name = "set_OuterScope")]
+    private static extern void SetOuter(DisposeScope scope, DisposeScope? outer);
 
     private static Member[] FindHookMembers(Type type) =>
         [.. HookFields.SelectMany(name =>

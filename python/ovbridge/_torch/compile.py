@@ -14,6 +14,7 @@ from ovbridge._torch import programs
 from ovbridge._torch.function import OBSERVED, Function
 from ovbridge._torch.rehearsal import calibrate_with
 from ovbridge._torch.retreat import call_with_hooks, needs_its_own_call
+from ovbridge._torch.wrapper import CompiledFunction
 
 
 def compile(model: Callable[..., Any] | ExportedProgram, /, **options: Any) -> Any:
@@ -30,7 +31,9 @@ def compile(model: Callable[..., Any] | ExportedProgram, /, **options: Any) -> A
         model, options = programs.to_compile(model, options)
     model = original(model, "compile")
     function = Function(model, core_options(options), calibrate=calibrate_with(options, model))
-    return _stand_in(model, function, options) if isinstance(model, Module) else _wrap(model, function)
+    if isinstance(model, Module):
+        return _stand_in(model, function, options)
+    return CompiledFunction(function, functools.partial(compile, **options))
 
 
 def original(model: Any, purpose: str) -> Any:

@@ -1,6 +1,6 @@
 """The thread's PyTorch modes, which decide what a call computes as much as its arguments do."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from ovbridge._torch.tensors import torch_c
 _any_autocast = torch_c._is_any_autocast_enabled
 _dispatch_modes = torch_c._len_torch_dispatch_stack
 _has_function_mode = torch_c._is_torch_function_mode_enabled
+_threads = torch.get_num_threads
 _is_jit_tracing = torch_c._is_tracing
 _is_in_transform = torch_c._are_functorch_transforms_active
 
@@ -22,6 +23,7 @@ class Modes(NamedTuple):
     inference: bool
     autocast: torch.dtype | None
     default_dtype: torch.dtype
+    threads: int
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -30,11 +32,18 @@ class Modes(NamedTuple):
         with torch.set_grad_enabled(self.grad), autocast:
             yield
 
+    def run[Result](self, call: Callable[[], Result]) -> Result:
+        """Make a call for the thread that has these modes."""
+        if torch.get_num_threads() != self.threads:  # A thread keeps the number that it began with.
+            torch.set_num_threads(self.threads)
+        with torch.inference_mode(self.inference), self.applied():
+            return call()
 
-def current_modes() -> tuple[bool, bool, torch.dtype | None, torch.dtype]:
+
+def current_modes() -> tuple[bool, bool, torch.dtype | None, torch.dtype, int]:
     """The fields of Modes, as a plain tuple since every call makes one."""
     autocast = torch.get_autocast_dtype("cpu") if _any_autocast() and torch.is_autocast_enabled("cpu") else None
-    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast, torch.get_default_dtype()
+    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast, torch.get_default_dtype(), _threads()
 
 
 def _modes_only_select_the_cpu() -> bool:

@@ -195,6 +195,6 @@ class Recording:
 _MOVE_OUT = "do that outside the compiled call"
 _SURROUNDINGS = (
     "the shape, the memory or the attributes of a tensor that it was given",
-    "the grad mode, the autocast mode or the default dtype",
+    "the grad mode, the autocast mode, the default dtype or the number of threads",
     "the state of Python's or NumPy's random generator",
 )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ovbridge._native import ffi, lib
+from ovbridge._native import ffi, lib, raise_if_interrupted
 from ovbridge._torch.calls import Call, Tag
 from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import current_modes
@@ -129,6 +129,7 @@ def _direct_call(plan: Plan, ticket: Ticket, input_count: int) -> Callable[[Sequ
         addresses = [data_ptr(inputs[i]) if i < input_count else address(captured[i - input_count]) for i in sources]
         if error := run(handle, from_buffer(_ADDRESSES, pack(*addresses, *map(data_ptr, outputs)))):
             lib.ovb_error_free(error)
+            raise_if_interrupted()
             return MISSED
         return outputs[order[0]] if is_one_tensor else outcome.build([*inputs, *[outputs[i] for i in order]])
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ovbridge._torch import guard
+from ovbridge._torch.lending import lend_to_careless_readers
 from ovbridge._torch.locks import fork_safe_lock
 from ovbridge._torch.tensors import address, copy_of_storage, digest, oddity, placement, storage_id, torch_c, view_like
 
@@ -29,6 +30,7 @@ class _Mark:
 
 _marks: weakref.WeakValueDictionary[int, _Mark] = weakref.WeakValueDictionary()
 _lock = fork_safe_lock()  # Marking one storage from two threads would free it twice.
+lend_to_careless_readers()
 
 
 def _other_users(tensor: Tensor, known: int) -> bool:

@@ -71,6 +71,7 @@ class Function:
         self, target: Target, options: bytes, parent: "Function | None" = None, calibrate: Calibrate | None = None
     ) -> None:
         self._target, self._calibrate = target, calibrate
+        lib.ovb_limit_threads(tf.config.threading.get_intra_op_parallelism_threads())
         self._handle: Any = create_function(options, parent=parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
         self._numbers = itertools.count()

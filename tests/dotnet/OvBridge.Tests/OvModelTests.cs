@@ -156,6 +156,39 @@ public sealed class OvModelTests : IDisposable
     }
 
     [Fact]
+    public async Task EachAsyncRunGetsItsOwnResultThoughTheModelIsDisposed()
+    {
+        var model = OvModel.Load(_files.Doubling("2"), new() { OptimizeFor = Goal.Throughput });
+        float[][] outputs = [.. Enumerable.Range(0, 50).Select(_ => new float[2])];
+        Task[] runs = [.. outputs.Select((output, i) => model.RunAsync<float, float>(new float[] { i, -i }, output))];
+        Tensor<float> target = Counting(2);
+        Task into = model.RunIntoAsync([target], [Counting(2)]);
+        Task<OvOutputs> byPosition = model.RunAsync([Counting(2)]);
+        Task<OvOutputs> byName = model.RunAsync(new Dictionary<string, IReadOnlyTensor> { ["x"] = Counting(2) });
+        model.Dispose();
+        await Assert.ThrowsAsync<ObjectDisposedException>(() => model.RunAsync([Counting(2)]));
+        await Task.WhenAll([.. runs, into]);
+        Assert.All(outputs, (output, i) => Assert.Equal([2 * i, -2 * i], output));
+        Assert.All(
+            [target, (await byPosition).Get<float>(), (await byName).Get<float>()],
+            result => Assert.Equal([2f, 4f], result.ToArray()));
+    }
+
+    [Fact]
+    public async Task ACancelledRunWritesNothingAndAWrongOneFails()
+    {
+        using var model = OvModel.Load(_files.Doubling("1"));
+        using var source = new CancellationTokenSource();
+        float[] output = [7];
+        await Assert.ThrowsAnyAsync<OperationCanceledException>(
+            () => model.RunAsync<float, float>(new float[1], output, new CancellationToken(canceled: true)));
+        Assert.Equal([7], output);
+        await Assert.ThrowsAsync<OvBridgeException>(() => model.RunAsync([Counting(2)], source.Token));
+        await model.RunAsync<float, float>(output, output, source.Token);
+        Assert.Equal([14], output);
+    }
+
+    [Fact]
     public void ADisposedModelRefusesToRun()
     {
         var model = OvModel.Load(_files.Doubling("1"));
