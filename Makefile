@@ -18,12 +18,15 @@ export DOTNET_CLI_TELEMETRY_OPTOUT := 1
 export DOTNET_NOLOGO := 1
 
 CONFIGURE := cmake -S native -B build/native -DCMAKE_BUILD_TYPE=$(BUILD_TYPE) -DOVB_WERROR=ON --log-level=WARNING
+CLANG_FLAGS = --driver-mode=g++ --target=$$(g++ -dumpmachine) --gcc-toolchain=$(CMAKE_PREFIX_PATH) \
+	--sysroot=$$(g++ -print-sysroot)
+FUZZ_SECONDS ?= 60
 DOTNET_FLAGS := --configuration Release --disable-build-servers --verbosity quiet
 DIGITS_DATA = "$$(python -c 'import importlib.resources as r; print(r.files("sklearn.datasets.data"))')/digits.csv.gz"
 DIGITS_CSHARP := dotnet samples/csharp/bin/Release/net10.0/Digits.dll
 DIGITS_PYTHON := python samples/python/digits.py
 
-.PHONY: build environment core tap runner test test-slow lint format conformance demo dist bench clean
+.PHONY: build environment core tap runner sanitizers fuzz test test-slow lint format conformance demo dist bench clean
 .NOTPARALLEL:
 
 build: tap runner
@@ -45,8 +48,14 @@ tap: core
 runner: core
 	cmake --build build/native --target ovbridge-run
 
-test test-slow lint format: environment
-	@python tools/check.py $@ --jobs $(JOBS)
+sanitizers: core
+	CXX=clang-21 cmake -S tests/native -B build/sanitizers -DCMAKE_CXX_FLAGS="$(CLANG_FLAGS)" \
+		-DCMAKE_CXX_COMPILER_LAUNCHER= -DOVB_CORE_BUILD=$(CURDIR)/build/native \
+		-DOVB_INSTRUMENT_ALL=$(if $(ALL),ON,OFF) --log-level=WARNING
+	cmake --build build/sanitizers
+
+test test-slow fuzz lint format: environment
+	@python tools/check.py $@ --jobs $(JOBS) --fuzz-seconds $(FUZZ_SECONDS)
 
 conformance: core
 	cd tests/python && python -m conformance --dtype all --page ../../docs/operators.md

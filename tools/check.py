@@ -15,6 +15,8 @@ from xml.etree import ElementTree
 
 SOLUTION = "OvBridge.slnx"
 TAP_UNIT = "build/native/tap/CMakeFiles/ovbridge_tap.dir/Unity/unity_0_cxx.cxx"  # The tap is compiled as one file.
+SANITIZERS = Path("build/sanitizers")
+FUZZ_TARGETS = ["blob", "cache", "ir", "notes", "npy", "onnx", "options", "packed", "tensor", "trace"]
 TRX_OUTCOMES = {"Passed": "passed", "NotExecuted": "skipped"}
 
 
@@ -53,17 +55,18 @@ def outcomes(results: Path) -> Counter[str]:
     return counts
 
 
-def sources(*suffixes: str) -> list[Path]:
-    return sorted(path for suffix in suffixes for path in Path("native").rglob(f"*{suffix}"))
+def sources(*suffixes: str, folder: str = "native") -> list[Path]:
+    return sorted(path for suffix in suffixes for path in Path(folder).rglob(f"*{suffix}"))
 
 
 def formatters(*, fix: bool) -> list[Check]:
     def mode(check: str, repair: str = "") -> list[str]:
         return (repair if fix else check).split()
 
+    cpp = sources(".cpp", ".h") + sources(".cpp", ".h", folder="tests/native")
     return [
         Check("dotnet format", ["dotnet", "format", SOLUTION, "--no-restore", *mode("--verify-no-changes")]),
-        Check("clang-format", ["clang-format", *mode("--dry-run --Werror", "-i"), *sources(".cpp", ".h")]),
+        Check("clang-format", ["clang-format", *mode("--dry-run --Werror", "-i"), *cpp]),
         Check("ruff check", ["ruff", "check", *mode("", "--fix")]),
         Check("ruff format", ["ruff", "format", *mode("--diff")]),
     ]
@@ -100,9 +103,22 @@ def tests(folder: Path, *, slow: bool) -> list[Check]:
     return checks
 
 
+def fuzzers(seconds: int) -> list[Check]:
+    common = [f"-max_total_time={seconds}", "-timeout=60", "-rss_limit_mb=4096", f"-artifact_prefix={SANITIZERS}/"]
+    return [
+        Check(f"fuzz {target}", [SANITIZERS / "fuzz", f"--target={target}", SANITIZERS / "corpus" / target, *common])
+        for target in FUZZ_TARGETS
+    ]
+
+
+def sanitized() -> list[Check]:
+    return [Check(f"sanitizer {kind}", [SANITIZERS / f"test-{kind}"]) for kind in ("address", "thread")]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("target", choices=["test", "test-slow", "lint", "format"])
+    parser.add_argument("target", choices=["test", "test-slow", "fuzz", "lint", "format"])
+    parser.add_argument("--fuzz-seconds", type=int, default=60)
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     # Workers that spin while they wait would starve the checks beside them.
@@ -113,8 +129,11 @@ def main() -> int:
         build = ["make", "build"]
         jobs = arguments.jobs
         if arguments.target == "test":
-            build.append("dist")
-            checks = tests(Path(folder), slow=False) + linters()
+            build += ["dist", "sanitizers"]
+            checks = tests(Path(folder), slow=False) + linters() + sanitized() + fuzzers(2)
+        elif arguments.target == "fuzz":
+            build = ["make", "sanitizers"]
+            checks = sanitized() + fuzzers(arguments.fuzz_seconds)
         elif arguments.target == "test-slow":
             checks = tests(Path(folder), slow=True)
         elif arguments.target == "lint":

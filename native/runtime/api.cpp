@@ -34,7 +34,10 @@ std::string version_of(const Library& library) {
   } version;
   auto* const get =
       reinterpret_cast<ov::Status (*)(Version*)>(platform::find_symbol(library.handle, "ov_get_openvino_version"));
-  return get != nullptr && get(&version) == 0 ? version.build : "some other library";
+  auto* const release = reinterpret_cast<void (*)(Version*)>(platform::find_symbol(library.handle, "ov_version_free"));
+  if (get == nullptr || release == nullptr || get(&version) != 0) return "some other library";
+  const std::unique_ptr<Version, void (*)(Version*)> owner(&version, release);
+  return version.build;
 }
 
 template <class Function>
