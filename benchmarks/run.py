@@ -15,6 +15,7 @@ import chart
 import dynamo
 import interfaces
 import precision
+import scaling
 import sentences
 import suite
 import table
@@ -30,6 +31,7 @@ TABLES: dict[str, Callable[[Path | None], Lines]] = {
     "interfaces": lambda _: interfaces.measure(),
     "inductor": dynamo.against_inductor,
     "generate": lambda _: dynamo.generate(),
+    "scaling": lambda _: scaling.measure(),
 }
 LANGUAGES = ["python", "csharp"]
 CSHARP = Path(__file__).parent / "csharp/bin/Release/net10.0/Benchmarks.dll"
