@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 
 import torch
-from table import Lines
 from torch import Tensor
 
 import ovbridge
+from table import Lines
 
 LENGTHS = [1_000, 10_000, 100_000]  # The first only warms up.
 
