@@ -196,6 +196,7 @@ std::vector<Result> LoadedModel::run(std::span<const Tensor> inputs) const {
   std::vector<Result> results;
   if (has_static_outputs_) {
     std::vector<Tensor> tensors;
+    tensors.reserve(outputs_.size());
     for (const Endpoint& output : outputs_)
       tensors.push_back(results.emplace_back(row_major(output.dtype, output.sizes.value_or(Ints()), nullptr)).tensor);
     run_static(readable.tensors(), tensors);

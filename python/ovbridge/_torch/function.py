@@ -138,7 +138,8 @@ class Function:
         return self._select(args, kwargs) if result is MISSED else result
 
     def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if is_tracing() or is_fx_symbolic_tracing():  # Traces do not nest, as they would inside a custom op.
+        # Traces do not nest, as they would inside a custom op.
+        if is_tracing() or is_fx_symbolic_tracing():  # type: ignore[no-untyped-call]
             return self._eager(*args, **kwargs)
         if self._calibrate and not _is_training(self.target):
             self._calibrate(self._handle, args, kwargs)

@@ -87,7 +87,9 @@ def _describe(optimizer: Optimizer) -> tuple[bytes, list[Tensor]] | None:
     """An `ovb_update[]` and the weights in it, or None if the optimizer has to run itself."""
     if not _is_plain(optimizer):
         return None
-    parts, weights, is_adam = [], {}, not isinstance(optimizer, SGD)
+    parts: list[bytes] = []
+    weights: dict[int, Tensor] = {}
+    is_adam = not isinstance(optimizer, SGD)
     for group in optimizer.param_groups:
         if group["differentiable"] or group.get("capturable"):
             return None

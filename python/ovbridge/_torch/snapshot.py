@@ -286,7 +286,8 @@ class Snapshot:
             if self.on_script:
                 self.on_script()
             for child in module.modules():
-                self._add_store(child._modules._python_modules, stores.ITEMS, place, child._modules.keys())
+                children: Any = child._modules
+                self._add_store(children._python_modules, stores.ITEMS, place, children.keys())
 
     def _visit_instance(self, value: Any, place: Place, skipped: Container[str] = ()) -> None:
         cls = type(value)
