@@ -64,6 +64,7 @@ Lowered convolution_backward(const Call& call) {
                       : convolution.input_gradient(gradient, weight, shape);
   };
   std::vector<Value> results;
+  results.reserve(call.result_count());
   for (size_t i = 0; i < call.result_count(); ++i) results.push_back(call.used(i) ? result(i) : Value());
   return results;
 }

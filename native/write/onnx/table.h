@@ -21,9 +21,11 @@ struct Source {
   // An input in a type that every op takes in every runtime: float32, int32 or int64.
   Value wide(size_t input) const;
   const Shape& shape(size_t input) const { return network.type(layer.inputs.at(input)).shape; }
-  const Layer& producer(size_t input) const { return network.layers.at(static_cast<size_t>(layer.inputs.at(input).layer)); }
+  const Layer& producer(size_t input) const {
+    return network.layers.at(static_cast<size_t>(layer.inputs.at(input).layer));
+  }
   bool is_constant(size_t input) const { return producer(input).type == "Const"; }
-  Ints constant(size_t input) const;  // Of an int64 Const.
+  Ints constant(size_t input) const;                // Of an int64 Const.
   std::optional<float> scalar(size_t input) const;  // Of a float32 Const with one element.
 
   // The layer's attributes.
@@ -36,7 +38,7 @@ struct Source {
 
 // A value for each output of the layer. They are cast to the layer's dtypes afterwards.
 struct Results {
-  Results(Value value) : values{value} {}                  // NOLINT(google-explicit-constructor)
+  Results(Value value) : values{value} {}                // NOLINT(google-explicit-constructor)
   Results(Values values) : values(std::move(values)) {}  // NOLINT(google-explicit-constructor)
   Values values;
 };
