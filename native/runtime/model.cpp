@@ -155,27 +155,60 @@ bool Endpoint::is_static() const {
   return sizes && std::ranges::all_of(*sizes, [](int64_t size) { return size >= 0; });
 }
 
+// A run that stops midway leaves the CPU plugin with some layers' sizes updated and others not, and a later run then
+// gives wrong results. So where sizes vary, a failure spoils what was compiled, and the next call compiles it again.
+struct Model::Compiled {
+  explicit Compiled(Handle<ov::CompiledModel> made) : handle(std::move(made)) {}
+
+  Handle<ov::CompiledModel> handle;
+  std::list<Request> idle;
+  std::atomic<bool> spoiled = false;
+};
+
+std::shared_ptr<Model::Compiled> Model::compiled() const {
+  if (compiled_->spoiled) compiled_ = std::make_shared<Compiled>(compile_again_());
+  return compiled_;
+}
+
 // Borrows a request from the pool for one run. Moving it between lists allocates nothing, so returning it cannot fail.
 class Model::Lease {
  public:
-  explicit Lease(const Model& model) : model_(model) {
+  explicit Lease(const Model& model) : model_(model), turn_(model.turn_, std::defer_lock) {
+    if (model.takes_turns_) turn_.lock();  // As in OpenVINO, but a failure is then known before the next run begins.
     const std::scoped_lock lock(model.mutex_);
-    if (model.idle_.empty()) model.idle_.emplace_front(*model.compiled_, model.inputs_.size(), model.outputs_.size());
-    held_.splice(held_.begin(), model.idle_, model.idle_.begin());
+    compiled_ = model.compiled();
+    std::list<Request>& idle = compiled_->idle;
+    if (idle.empty()) idle.emplace_front(*compiled_->handle, model.inputs_.size(), model.outputs_.size());
+    held_.splice(held_.begin(), idle, idle.begin());
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
 
   ~Lease() {
     const std::scoped_lock lock(model_.mutex_);
-    model_.idle_.splice(model_.idle_.begin(), held_);
+    compiled_->idle.splice(compiled_->idle.begin(), held_);
   }
 
   Request* operator->() { return &held_.front(); }
+  const ov::CompiledModel* compiled() const { return compiled_->handle.get(); }
+
+  void infer(std::span<const Tensor> inputs, bool interruptibly) {
+    try {
+      model_.openmp_.rest_during([&] { held_.front().infer(inputs, interruptibly); });
+    } catch (...) {
+      if (model_.may_resize_) compiled_->spoiled = true;
+      throw;
+    }
+    if (compiled_->spoiled)
+      throw Error(OVB_CODE_OPENVINO, "Another call of this model failed beside this one. Call it again.");
+    if (turn_) turn_.unlock();
+  }
 
  private:
   Activity activity_;
   const Model& model_;
+  std::unique_lock<std::mutex> turn_;
+  std::shared_ptr<Compiled> compiled_;
   std::list<Request> held_;
 };
 
@@ -194,15 +227,17 @@ Model::Model(const write::Ir& ir, const Options& options) : weights_(ir.weights)
 
   may_resize_ = is_dynamic(*this) || may_resize_inside(ir, inputs_);
   properties_ = compile_properties(options, ir.work, is_dynamic(*this), ir.notes.arithmetic);
+  Handle<ov::CompiledModel> compiled;
   try {
-    compiled_ = compile_for(options.device, source, properties_);
+    compiled = compile_for(options.device, source, properties_);
   } catch (const Error& error) {
     // The CPU plugin fuses elementwise chains into snippets, and gives up when one needs more registers than there are.
     if (std::string_view(error.what()).find("snippet") == std::string_view::npos) throw;
     properties_["SNIPPETS_MODE"] = "DISABLE";
-    compiled_ = compile_for(options.device, source, properties_);
+    compiled = compile_for(options.device, source, properties_);
   }
-  finish("Compiled", start);
+  if (may_resize_) compile_again_ = [this, source] { return compile_for(device_, source, properties_); };
+  finish(std::move(compiled), "Compiled", start);
 }
 
 Model::Model(Bytes file, size_t offset, std::string device, Properties properties, std::vector<Endpoint> inputs,
@@ -214,11 +249,16 @@ Model::Model(Bytes file, size_t offset, std::string device, Properties propertie
       outputs_(std::move(outputs)) {
   const auto start = std::chrono::steady_clock::now();
   const Activity activity;
-  compiled_ = import_for(device_, weights_, offset, properties_);
-  finish("Imported", start);
+  compile_again_ = [this, offset] { return import_for(device_, weights_, offset, properties_); };
+  finish(compile_again_(), "Imported", start);
 }
 
-void Model::finish(std::string_view how, std::chrono::steady_clock::time_point start) {
+void Model::finish(Handle<ov::CompiledModel> compiled, std::string_view how,
+                   std::chrono::steady_clock::time_point start) {
+  compiled_ = std::make_shared<Compiled>(std::move(compiled));
+  const auto hint = properties_.find("PERFORMANCE_HINT");
+  takes_turns_ = may_resize_ && device_ == "CPU" && hint != properties_.end() && hint->second == "LATENCY" &&
+                 !properties_.contains("NUM_STREAMS");
   wait_for_activity_at_exit();
   profiled_ = properties_.contains("PERF_COUNT") && properties_.at("PERF_COUNT") == "YES";
   const auto elapsed = std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
@@ -226,8 +266,8 @@ void Model::finish(std::string_view how, std::chrono::steady_clock::time_point s
   // Asking AUTO would wait for the device that it is still compiling for.
   for (const auto& [property, label] : {std::pair{"INFERENCE_NUM_THREADS", " Threads: "},
                                         {"OPTIMAL_NUMBER_OF_INFER_REQUESTS", " Calls that can run at once: "}}) {
-    if (char* value = nullptr;
-        !device_.starts_with("AUTO") && api().compiled_model_get_property(compiled_.get(), property, &value) == 0)
+    if (char* value = nullptr; !device_.starts_with("AUTO") &&
+                               api().compiled_model_get_property(compiled_->handle.get(), property, &value) == 0)
       message += text(label, take_string(value), ".");
   }
   log::info(std::move(message));
@@ -236,12 +276,11 @@ void Model::finish(std::string_view how, std::chrono::steady_clock::time_point s
 std::vector<Counter> Model::counters() const { return Lease(*this)->counters(); }
 
 void Model::export_to(const std::filesystem::path& path) const {
-  const Activity activity;
-  check(api().compiled_model_export_model(compiled_.get(), path.string().c_str()), "export the model for " + device_);
+  const Lease lease(*this);
+  check(api().compiled_model_export_model(lease.compiled(), path.string().c_str()), "export the model for " + device_);
 }
 
-// A cancelled run leaves the CPU plugin with some layers' sizes updated and others not, and a later run then gives
-// wrong results. So a long run whose sizes vary is never cancelled: it works `apart`, on copies, and is left to end.
+// Cancelling would spoil a model whose sizes vary. So a long run of one works `apart`, on copies, and is left to end.
 template <class Here, class Apart>
 void Model::dispatch(std::span<const Tensor> inputs, const Here& here, const Apart& apart) const {
   check_count(inputs_.size(), inputs.size());
@@ -266,7 +305,7 @@ void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs)
 void Model::run_here(std::span<const Tensor> inputs, std::span<const Tensor> outputs, bool interruptibly) const {
   Lease request(*this);
   request->bind_outputs(outputs);
-  openmp_.rest_during([&] { request->infer(inputs, interruptibly); });
+  request.infer(inputs, interruptibly);
   for (size_t i = 0; i < outputs.size(); ++i) request->finish_output(i, outputs[i], !outputs_[i].is_static());
 }
 
@@ -292,7 +331,7 @@ void Model::run_and_read(std::span<const Tensor> inputs,
 void Model::read_here(std::span<const Tensor> inputs, const std::function<void(std::span<const Tensor>)>& read,
                       bool interruptibly) const {
   Lease request(*this);
-  openmp_.rest_during([&] { request->infer(inputs, interruptibly); });
+  request.infer(inputs, interruptibly);
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) outputs.push_back(request->lend_output(i, outputs_[i].dtype));

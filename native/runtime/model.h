@@ -60,26 +60,31 @@ class Model : public std::enable_shared_from_this<Model> {
 
  private:
   class Lease;
+  struct Compiled;
+
+  std::shared_ptr<Compiled> compiled() const;  // With `mutex_` held.
 
   template <class Here, class Apart>
   void dispatch(std::span<const Tensor> inputs, const Here& here, const Apart& apart) const;
   void run_here(std::span<const Tensor> inputs, std::span<const Tensor> outputs, bool interruptibly) const;
   void read_here(std::span<const Tensor> inputs, const std::function<void(std::span<const Tensor>)>& read,
                  bool interruptibly) const;
-  void finish(std::string_view how, std::chrono::steady_clock::time_point start);
+  void finish(Handle<ov::CompiledModel> compiled, std::string_view how, std::chrono::steady_clock::time_point start);
 
   Bytes weights_;  // OpenVINO reads them for as long as the model lives.
   std::string device_;
   Properties properties_;
   std::vector<Endpoint> inputs_;
   std::vector<Endpoint> outputs_;
-  Handle<ov::CompiledModel> compiled_;
+  std::function<Handle<ov::CompiledModel>()> compile_again_;  // Empty unless `may_resize_`.
   bool profiled_ = false;
   bool may_resize_ = true;
+  bool takes_turns_ = false;
   mutable Pace pace_;
   mutable OpenMpWorkers openmp_;
   mutable std::mutex mutex_;
-  mutable std::list<Request> idle_;
+  mutable std::shared_ptr<Compiled> compiled_;
+  mutable std::mutex turn_;
 };
 
 }  // namespace ovb::runtime

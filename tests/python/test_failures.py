@@ -194,3 +194,26 @@ def test_a_failed_allocation_is_an_error_or_an_eager_call(tmp_path):
     assert load.startswith("FileError Cannot read the 8000") and "Cannot allocate memory" in load
     assert run.startswith("OpenVINOError") and "alloc" in run
     assert "not enough memory" in compiled and "bug" not in compiled
+
+
+@pytest.mark.parametrize("name", ["m.xml", "m.blob"])
+def test_a_run_that_fails_midway_does_not_spoil_the_next(tmp_path, name):
+    script = """
+        import pathlib, resource, sys, numpy, torch, ovbridge
+        def function(a, b):
+            return (a.tanh() @ b).softmax(1)
+        a, b = torch.randn(3, 2), torch.randn(2, 4)
+        ovbridge.export(function, (a, b), sys.argv[1], dynamic={0: {0: (1, 10_000)}, 1: {1: (1, 10_000)}})
+        model = ovbridge.load(sys.argv[1])
+        model(a, b)
+        used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (40 << 20), -1))
+        try:
+            model(numpy.ones((10_000, 2), "f"), numpy.ones((2, 10_000), "f"))
+        except ovbridge.OpenVINOError:
+            print("failed")
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        for _ in range(2):
+            torch.testing.assert_close(model(a, b), function(a, b))
+    """
+    assert run_python(script, tmp_path / name).strip() == "failed"
