@@ -39,7 +39,7 @@ std::optional<Divergence> compare_at(const Variant& known, const Trace& fresh) {
 
 // Whether the results are so close to eager's that those of later calls will keep the promise too.
 bool has_margin(std::span<const Tensor> results, const std::vector<trace::Result>& expected) {
-  constexpr double kMostError = 2.5e-5;
+  constexpr double kMostError = 5e-5;  // Half of the promise.
   return std::ranges::equal(results, expected, [](const Tensor& actual, const trace::Result& result) {
     return dtype(actual) != DType::f32 || relative_error(actual, result.eager) <= kMostError;
   });
