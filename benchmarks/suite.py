@@ -23,7 +23,7 @@ PYTHON_ONLY = [
     f"{name}{kind}" for name in ("efficientnet_b0", "convnext_tiny", "vit_b_16", "minilm") for kind in ("", "-auto")
 ]
 MEAN_SPEED_UPS = {"": 3, "-auto": 5.5}
-CALIBRATION_SAMPLES = 4
+CALIBRATION_SAMPLES = 16
 PHOTO = (1, 3, 480, 640)
 
 

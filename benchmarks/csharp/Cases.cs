@@ -53,7 +53,7 @@ internal static class Cases
     {
         (Model model, Func<Tensor> sample) = Models.Make(name);
         Tensor[] x = [sample()];
-        using var fast = model.Compile(new() { Precision = "auto", Calibration = new[] { sample(), sample(), sample(), sample() } });
+        using var fast = model.Compile(new() { Precision = "auto", Calibration = Enumerable.Range(0, 16).Select(_ => sample()) });
         WarmUp(fast, fast.Report, x);
         Times times = Timing.Compare(() => Serve(model, x), () => Serve(fast, x), rounds: 2);
         return CheckedAgainstGate($"{name}-auto", times, model, fast, fast.Report, sample());
@@ -70,7 +70,7 @@ internal static class Cases
         void Run(Model? network)
         {
             using var scope = NewDisposeScope();
-            Tensor image = nn.functional.interpolate(photo, [224, 224], mode: InterpolationMode.Bilinear);
+            Tensor image = nn.functional.interpolate(photo, [224, 224], mode: InterpolationMode.Bilinear, align_corners: false);
             network?.call(image);
         }
         Times times = Timing.Compare(() => Run(model), () => Run(fast), () => Serve(fast, x));

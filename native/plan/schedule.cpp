@@ -114,7 +114,7 @@ bool pays(const Graph& graph, const std::vector<size_t>& nodes) {
   constexpr double kOpCost = 3;
   constexpr double kElementsPerFusedMicrosecond = 5000;
   constexpr double kElementsPerHeavyMicrosecond = 1000;
-  constexpr std::array kHeavy{"mm", "conv", "attention", "transformer", "rnn"};
+  constexpr std::array kHeavy{"mm", "conv", "attention", "transformer", "rnn", "lstm", "gru"};
 
   double saved = 0;
   for (const size_t index : nodes) {

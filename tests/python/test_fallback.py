@@ -198,3 +198,12 @@ def test_calls_that_are_too_small_do_not_keep_larger_ones_from_openvino():
     assert not fast.report().replays
     large = torch.randn(256, 256)
     assert_agrees(replay(warm_up(fast, large), large), project(large))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_pays_on_its_own(kind):
+    model = kind(64, 128).eval()
+    fast = warm_up(ovbridge.compile(model), torch.randn(16, 1, 64))
+    x = torch.randn(16, 1, 64)
+    assert_agrees(replay(fast, x), model(x))
+    assert not fast.report().fell_back

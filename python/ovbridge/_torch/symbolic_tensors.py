@@ -24,7 +24,7 @@ _SIZE_SENSITIVE = ("aten::select", "aten::slice", "aten::squeeze")
 _CHECKED = {
     *("addmm", "addmv", "baddbmm", "bmm", "mm", "mv", "cat", "stack", "masked_fill", "_prelu_kernel"),
     *("embedding", "gather", "grid_sampler_2d", "index", "index_select", "scatter", "scatter_add"),
-    *("native_batch_norm", "native_group_norm", "native_layer_norm"),
+    *("native_batch_norm", "native_group_norm", "native_layer_norm", "torchvision::roi_align"),
 }
 
 
