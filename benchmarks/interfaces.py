@@ -40,7 +40,6 @@ def measure_model(name: str, batch: int, folder: Path) -> tuple[str, bool]:
     model, sample = suite.make(name, batch=batch)
     traced, x = sample(), sample()
     fast, backend = ovbridge.compile(model), torch.compile(model, backend="ovbridge")
-    cases.warm_up(fast, traced)
     backend(traced)
     start = time.perf_counter()
     ovbridge.export(model, (traced,), folder / "model.xml")
@@ -49,6 +48,7 @@ def measure_model(name: str, batch: int, folder: Path) -> tuple[str, bool]:
     array = x.numpy()
     calls: list[timing.Call] = [partial(each, x) for each in (model, fast, backend)]
     calls += [partial(ovbridge.load(folder / "model.xml"), array), cases.onnx_runtime(model, traced, array, folder)]
+    cases.warm_up(fast, traced)  # Last, since the others change state that it guards.
     times = timing.medians(calls, rounds=2)
     runner, written = through_runner(folder, array, times[3])
     expected, *outputs = (numpy.asarray(call()).reshape(written.shape) for call in calls)
