@@ -14,7 +14,7 @@ from ovbridge._torch.tensors import oddity, torch_c, view_like
 
 _CARELESS_READERS = ("mkldnn_rnn_layer", "_weight_norm_interface")
 _BACKENDS = torch_c._dispatch_keyset_full_after(torch_c.DispatchKey.BackendSelect)
-_library = torch.library.Library("aten", "IMPL")
+_library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
 
 
 def _lent(value: object) -> object:
