@@ -31,7 +31,7 @@ def through_runner(folder: Path, x: numpy.ndarray, seconds: float) -> tuple[floa
     """The median that the runner prints, and the output that it writes."""
     numpy.save(folder / "x.npy", x)
     repeats = str(max(3, int(0.5 / seconds)))
-    command = [str(RUNNER),  "model.xml", "x.npy", "-o", "0", "y.npy", "--warmup", "2", "--repeat", repeats]
+    command = [str(RUNNER), "model.xml", "x.npy", "-o", "0", "y.npy", "--warmup", "2", "--repeat", repeats]
     printed = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
     return float(re.findall(r"median (\S+) ms", printed)[0]) / 1e3, numpy.load(folder / "y.npy")
 

@@ -1,6 +1,8 @@
 """Ctrl-C, which arrives here as a timer's signal so that it can aim at the time that the core is at work."""
 
+import itertools
 import signal
+import sys
 from contextlib import contextmanager
 
 import ir_files
@@ -21,12 +23,12 @@ def in_the_core(frame):
 
 
 @contextmanager
-def interrupted(is_due=in_the_core, hits=2):
+def interrupted(hits=2):
     """The first hit in the core can come before a compile has begun."""
 
     def handle(number, frame):
         nonlocal hits
-        hits -= is_due(frame)
+        hits -= in_the_core(frame)
         if hits == 0:
             hits = -1
             raise KeyboardInterrupt
@@ -110,7 +112,17 @@ def test_a_calibration_starts_again():
 def test_a_trace_leaves_pytorch_as_it_was():
     model, x = slow_to_compile(), torch.randn(1, 8, 2, 2)
     fast = on_openvino(model, fallback=False)
-    with interrupted(lambda frame: frame.f_code.co_filename.endswith("recorder.py"), hits=3):
-        fast(x)
+    calls = itertools.count()
+
+    def interrupt(frame, event, _):  # A timer could miss a trace, which is over in milliseconds.
+        if event == "call" and frame.f_code.co_name == "_record" and next(calls) == 20:
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fast(x)
+    finally:
+        sys.setprofile(None)
     assert torch._C._len_torch_dispatch_stack() == torch._C._len_torch_function_stack() == 0
     assert_agrees(replay(warm_up(fast, x), 2 * x), model(2 * x))
