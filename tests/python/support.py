@@ -9,6 +9,16 @@ TOLERANCE = 1e-4  # Of the largest expected value.
 MAX_WARM_UP = 8
 
 
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
 def assert_agrees(actual, expected, tolerance=TOLERANCE):
     """The same structure, types and shapes, equal integers, and floats within `tolerance` of the largest."""
     actual_leaves, actual_structure = _pytree.tree_flatten(actual)

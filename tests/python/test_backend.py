@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from processes import run_python
-from support import assert_agrees, assert_differ, randomise, replay_graphs, through_dynamo
+from support import StraightThrough, assert_agrees, assert_differ, randomise, replay_graphs, through_dynamo
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -254,23 +254,13 @@ def test_errors_are_eagers(no_grad):
         fast(torch.tensor([4]))
 
 
-class Straight(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.round()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient
-
-
 @pytest.mark.filterwarnings("ignore:Part of this model")
 @pytest.mark.parametrize("training", [False, True])
 def test_gradients_are_eagers(training):
     model = nn.Sequential(Block(True), nn.BatchNorm1d(4)).train(training)
 
     def run(x):
-        return Straight.apply(model(x) * 3) * x
+        return StraightThrough.apply(model(x) * 3) * x
 
     fast = through_dynamo(run, options={"placement": "openvino"})
     with ovbridge.report() as report:

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from support import assert_agrees, on_openvino, randomise, replay, warm_up
+from support import StraightThrough, assert_agrees, on_openvino, randomise, replay, warm_up
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -79,16 +79,6 @@ def test_a_weight_that_is_overwritten_before_the_backward_pass_is_an_error(model
     model[3].weight.detach().mul_(2)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         output.sum().backward()
-
-
-class StraightThrough(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.round()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient
 
 
 def test_a_custom_backward():
