@@ -7,6 +7,23 @@ public sealed class ServingTests : TorchTest
 {
     private static TResult Wait<TResult>(Task<TResult> task) => task.GetAwaiter().GetResult();
 
+    // The pool's thread takes over the caller's context after its own look at the token, so only the core can notice.
+    private static Task<Tensor> CancelOnceBegun(CancellationTokenSource source, Func<Task<Tensor>> start)
+    {
+        int caller = Environment.CurrentManagedThreadId;
+        var flowing = new AsyncLocal<bool>(change =>
+        {
+            if (change.CurrentValue && Environment.CurrentManagedThreadId != caller)
+            {
+                source.Cancel();
+            }
+        });
+        flowing.Value = true;
+        Task<Tensor> call = start();
+        flowing.Value = false;
+        return call;
+    }
+
     [Fact]
     public void EachAsyncCallGetsItsOwnResultThoughItsArgumentIsDisposed()
     {
@@ -18,13 +35,17 @@ public sealed class ServingTests : TorchTest
             return fast.CallAsync(x);
         }
 
-        for (int round = 0; round < 3; round++)
+        long Round()
         {
+            long before = fast.Report().Replays;
             Tensor[] results = Wait(Task.WhenAll(Enumerable.Range(0, 40).Select(Start)));
             Agree(Enumerable.Range(0, 40).Select(i => model.call(full(3, 8, i, float32))), results);
+            return fast.Report().Replays - before;
         }
 
-        Assert.InRange(fast.Report().Replays, 40, 120);
+        Round(); // Any number of these run eagerly while one is traced.
+        WarmUp(fast, () => Wait(Start(0)));
+        Assert.Equal(40, Round());
     }
 
     [Fact]
@@ -78,17 +99,15 @@ public sealed class ServingTests : TorchTest
     public void CancellingStopsAReplayAndKeepsItsPlan()
     {
         Tensor identity = eye(256);
-        using var fast = Bridge.Compile(
-            (Tensor x) => Enumerable.Range(0, 100).Aggregate(x, (product, _) => product.mm(identity)),
-            Strict with { Dynamic = [new(0, 0, 1, 5000)], Threads = 1 });
+        using var fast = Bridge.Compile((Tensor x) => x.mm(identity), Strict with { Dynamic = [new(0, 0, 1, 5000)] });
         Assert.ThrowsAny<OperationCanceledException>(() => Wait(fast.CallAsync(ones(2, 256), new(canceled: true))));
         Assert.Equal(0, fast.Report().Traces);
 
         WarmUp(fast, () => fast.call(ones(2, 256)));
         (Report before, Tensor large) = (fast.Report(), ones(5000, 256));
-        using var source = new CancellationTokenSource(50);
-        Task<Tensor> call = fast.CallAsync(large, source.Token);
-        Assert.ThrowsAny<OperationCanceledException>(() => Wait(call));
+        using var source = new CancellationTokenSource();
+        Task<Tensor> call = CancelOnceBegun(source, () => fast.CallAsync(large, source.Token));
+        Assert.IsType<OvBridgeException>(Assert.Throws<OperationCanceledException>(() => Wait(call)).InnerException);
         Assert.True(call.IsCanceled);
         Assert.Equal((before.Replays, before.Traces), (fast.Report().Replays, fast.Report().Traces));
         Agree(ones(2, 256), Replay(fast, () => fast.call(ones(2, 256))));
