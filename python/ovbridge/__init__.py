@@ -72,8 +72,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Import PyTorch only for what needs it."""
-        if name == "dotnet":
+        """Import a framework only for what needs it."""
+        if name in ("dotnet", "tensorflow"):
             return importlib.import_module(f"ovbridge.{name}")
         if (module := {"compile": "compile", "compile_step": "step", "export": "export"}.get(name)) is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

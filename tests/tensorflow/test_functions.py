@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import pickle
 import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -346,6 +347,23 @@ def test_inside_a_tf_function_it_is_the_original():
     assert_agrees(tf.function(fast)(x), tf.tanh(x))
     assert "inside a tf.function" in fast.report().fell_back[0].cause
     assert_replays(lambda x: fast(x) * 2, lambda: (floats(2),), fallback=False)
+
+
+@ovbridge.tensorflow.compile
+def doubled(x):
+    return x * 2
+
+
+def test_a_compiled_function_is_pickled():
+    twin, x = pickle.loads(pickle.dumps(doubled)), floats(2)
+    assert_agrees(twin(x), x * 2)
+    assert (twin.report().replays, doubled.report().replays) == (1, 0)
+
+
+def test_the_package_is_imported_when_it_is_first_named(monkeypatch):
+    package = ovbridge.tensorflow
+    monkeypatch.delattr(ovbridge, "tensorflow")
+    assert ovbridge.tensorflow is package
 
 
 def test_a_compiled_function_is_freed():

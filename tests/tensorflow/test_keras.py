@@ -1,5 +1,8 @@
 """Keras models: direct calls, predict, evaluate and fit, gradients, and enable."""
 
+import copy
+import pickle
+
 import keras
 import numpy
 import pytest
@@ -61,6 +64,15 @@ def test_the_stand_in_is_used_as_the_model_is(tmp_path):
     model.load_weights(tmp_path / "other.weights.h5")
     assert_agrees(fast(x), other(x))
     assert fast.report().replays == 3
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda fast: pickle.loads(pickle.dumps(fast))])
+def test_a_copy_is_compiled_with_the_same_options(duplicate):
+    model, x = mlp(), floats(2, 6)
+    expected, twin = model(x), duplicate(on_openvino(model, disabled_ops="Relu"))
+    model.set_weights(mlp().get_weights())
+    assert_agrees(twin(x), expected)
+    assert isinstance(twin, keras.Sequential) and twin.report().replays == 1 and fallen(twin) == {"tf::Relu"}
 
 
 def test_a_subclass_is_built_by_its_first_call_and_its_attributes_are_watched():

@@ -14,7 +14,7 @@ from ovbridge._torch import programs
 from ovbridge._torch.function import OBSERVED, Function
 from ovbridge._torch.rehearsal import calibrate_with
 from ovbridge._torch.retreat import call_with_hooks, needs_its_own_call
-from ovbridge._torch.wrapper import CompiledFunction
+from ovbridge._wrapper import CompiledFunction
 
 
 def compile(model: Callable[..., Any] | ExportedProgram, /, **options: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from ovbridge._calibration import core_options
+from ovbridge._wrapper import CompiledFunction
 from ovbridge.tensorflow._function import Function
 from ovbridge.tensorflow._keras import StandIn, stand_in
 from ovbridge.tensorflow._rehearsal import calibrate_with
@@ -24,16 +25,11 @@ def compile(model: Callable[..., Any], /, **options: Any) -> Any:
         ovbridge.InvalidArgumentError: `model` is not callable, or an option is unknown or has a wrong value.
     """
     model = original(model)
+    compile_again = functools.partial(compile, **options)
     if isinstance(model, keras.Layer):
-        return stand_in(model, options)
+        return stand_in(model, options, compile_again)
     function = Function(target_of(model, "compile"), core_options(options), calibrate=calibrate_with(options, model))
-
-    @functools.wraps(model, updated=())
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        return function.call(args, kwargs, model)
-
-    vars(compiled)["report"] = function.report
-    return compiled
+    return CompiledFunction(function, compile_again)
 
 
 def original(model: Any) -> Any:

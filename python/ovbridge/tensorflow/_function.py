@@ -71,6 +71,7 @@ class Function:
         self, target: Target, options: bytes, parent: "Function | None" = None, calibrate: Calibrate | None = None
     ) -> None:
         self._target, self._calibrate = target, calibrate
+        self.target = target.function
         lib.ovb_limit_threads(tf.config.threading.get_intra_op_parallelism_threads())
         self._handle: Any = create_function(options, parent=parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
@@ -96,7 +97,8 @@ class Function:
     def is_active(self) -> bool:
         return bool(self._enabled[0]) and not is_left_to_tensorflow()
 
-    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], original: Callable[..., Any]) -> Any:
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], original: Callable[..., Any] | None = None) -> Any:
+        original = original or self.target
         if not self.is_active:
             return original(*args, **kwargs)
         if (result := self.attempt(args, kwargs)) is not MISSED:

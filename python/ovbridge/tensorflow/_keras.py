@@ -108,6 +108,7 @@ class StandIn:
 
     __slots__ = ()
     _ovbridge_compiled: Compiled
+    _ovbridge_compile: Callable[[Any], Any]
 
     def __init_subclass__(cls) -> None:
         """Keep the model's class from registering the stand-in as a new subclass."""
@@ -120,14 +121,14 @@ class StandIn:
         return self._ovbridge_compiled.call(args, kwargs, self._ovbridge_compiled.model)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._ovbridge_compiled.model.__reduce_ex__(protocol)
+        return self._ovbridge_compile, (self._ovbridge_compiled.model,)
 
 
-def stand_in(model: Any, options: Mapping[str, Any]) -> Any:
+def stand_in(model: Any, options: Mapping[str, Any], compile_again: Callable[[Any], Any]) -> Any:
     """An instance of a new subclass that shares the model's `__dict__`."""
     cls, compiled = type(model), Compiled(model, options)
     namespace: dict[str, Any] = {"__qualname__": cls.__qualname__, "__module__": cls.__module__, "__doc__": cls.__doc__}
-    own: dict[str, Any] = {"_ovbridge_compiled": compiled}
+    own: dict[str, Any] = {"_ovbridge_compiled": compiled, "_ovbridge_compile": compile_again}
     if not hasattr(model, "report"):
         own["report"] = compiled.function.report
     if isinstance(model, keras.Model):

@@ -17,6 +17,7 @@ import numpy
 import tensorflow as tf
 
 from ovbridge._words import KNOWN_INTERPRETER, Reading, dict_words, notices
+from ovbridge._wrapper import CompiledFunction
 from ovbridge.tensorflow._results import Untraceable
 
 MAX_OBJECTS = 100_000
@@ -104,6 +105,8 @@ class State:
             self._visit_function(value)
         elif isinstance(value, types.MethodType):
             self._todo += value.__func__, value.__self__
+        elif isinstance(value, CompiledFunction):
+            self._todo.append(value.target)
         elif isinstance(value, functools.partial):
             self._todo += value.func, value.args, value.keywords
         elif isinstance(value, (property, staticmethod, classmethod)):

@@ -1,13 +1,22 @@
-"""What `ovbridge.compile` returns for a function."""
+"""What `compile` returns for a function, in any framework."""
 
 import functools
 import pkgutil
 import types
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
-from ovbridge._torch.function import Function
+from ovbridge._report import Report
+
+
+class Function(Protocol):
+    @property
+    def target(self) -> Any: ...
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any: ...
+
+    def report(self) -> Report: ...
 
 
 class CompiledFunction:
