@@ -5,6 +5,7 @@
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <link.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
@@ -69,6 +70,8 @@ std::vector<std::filesystem::path> library_folders() {
   return {
       std::filesystem::path(own).parent_path()};  // DLLs have no version in their names, so the loader finds others.
 }
+
+std::vector<std::filesystem::path> libraries_at_hand() { return {}; }  // DLLs keep their symbols apart.
 
 void prefer_large_pages(void* /*data*/, size_t /*size*/) {}  // They take a privilege that few processes have.
 
@@ -157,6 +160,19 @@ std::vector<std::filesystem::path> library_folders() {
   for (const Dl_serpath& entry : std::span(&search.front().dls_serpath[0], header.dls_cnt))
     folders.emplace_back(entry.dls_name);
   return folders;
+}
+
+std::vector<std::filesystem::path> libraries_at_hand() {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const fs::path program = fs::read_symlink("/proc/self/exe", ignored);
+  std::vector<fs::path> libraries(fs::directory_iterator(program.parent_path() / "../lib", ignored), {});
+  const auto add = [](dl_phdr_info* loaded, size_t /*size*/, void* all) {
+    static_cast<std::vector<fs::path>*>(all)->emplace_back(loaded->dlpi_name);
+    return 0;
+  };
+  dl_iterate_phdr(add, &libraries);
+  return libraries;
 }
 
 void prefer_large_pages(void* data, size_t size) {

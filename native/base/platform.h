@@ -27,6 +27,10 @@ void* find_symbol(void* library, const char* name);
 // The core's own folder, then those that the loader searches for it. The loader itself finds only exact file names.
 std::vector<std::filesystem::path> library_folders();
 
+// The libraries whose symbols may take the place of a new one's: those that are loaded, and those of the program's own
+// environment, which it may load later.
+std::vector<std::filesystem::path> libraries_at_hand();
+
 // Asks for large pages behind memory that is about to be filled, which spares most of its page faults.
 void prefer_large_pages(void* data, size_t size);
 

@@ -58,7 +58,7 @@ runtime::LoadedModel write_model(const Region& region, Format format, const Opti
   } else {
     try {
       write::onnx::save(region.network, ir.notes, draft);
-      if (runtime::reads_onnx()) {
+      if (!runtime::onnx_obstacle()) {
         runtime::LoadedModel read(draft.path(), options);
         if (read.inputs().size() == region.network.inputs.size()) return read;  // Its front end drops unused ones.
       }

@@ -21,7 +21,7 @@ ModelFile open_model(const std::filesystem::path& path, const Options& options);
 ModelFile open_ir(write::Ir ir, const Options& options);
 ModelFile open_blob(const Bytes& bytes, const Options& options);
 
-// Whether OpenVINO's ONNX front end is installed.
-bool reads_onnx();
+// Why OpenVINO cannot read ONNX in this process, if it cannot.
+std::optional<std::string> onnx_obstacle();
 
 }  // namespace ovb::runtime

@@ -6,9 +6,9 @@ import sys
 import textwrap
 
 
-def run_python(code, *arguments, **variables):
+def run_python(code, *arguments, python=sys.executable, **variables):
     """The output of a script that must end cleanly."""
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    command = [python, "-c", textwrap.dedent(code), *map(str, arguments)]
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stderr

@@ -1,6 +1,8 @@
 """ONNX files: what they hold, the layers whose meaning differs from OpenVINO's, and loading them."""
 
 import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -165,7 +167,7 @@ def foreign_file(folder, **saving):
 
 @pytest.fixture
 def front_end():
-    """conda-forge's ONNX front end needs an environment of its own, and a process without PyTorch's protobuf."""
+    """The Python of an environment with conda-forge's ONNX front end, whose protobuf is not PyTorch's."""
     return os.environ.get("OVBRIDGE_TEST_ONNX_FRONT_END") or pytest.skip("OVBRIDGE_TEST_ONNX_FRONT_END is not set")
 
 
@@ -180,7 +182,7 @@ def test_loads_the_files_of_other_tools(tmp_path, front_end, external):
     """
     folder = tmp_path / "größe 尺寸"
     folder.mkdir()
-    printed = run_python(script, foreign_file(folder, save_as_external_data=external), OVBRIDGE_OPENVINO=front_end)
+    printed = run_python(script, foreign_file(folder, save_as_external_data=external), python=front_end)
     assert printed == "{'author': 'größe'} [300. 301.] False"
 
 
@@ -196,13 +198,29 @@ def test_loads_its_own_files_with_their_checks(path, front_end):
     """
     table = torch.arange(10.0)
     ovbridge.export(lambda i: table[2 * i + 1], (torch.tensor([1]),), path, metadata={"labels": "cat"})
-    answer, refusal = run_python(script, path, OVBRIDGE_OPENVINO=front_end).splitlines()
+    answer, refusal = run_python(script, path, python=front_end).splitlines()
     assert answer == "{'labels': 'cat'} [9.]" and "an index is out of range" in refusal
 
 
 def test_a_missing_front_end_is_named(tmp_path):
     with pytest.raises(ovbridge.SetupError, match=r"Cannot load .*foreign\.onnx.*ONNX front end.*Install"):
         ovbridge.load(foreign_file(tmp_path))
+
+
+def test_a_front_end_with_another_protobuf_is_refused_before_it_can_crash(tmp_path):
+    script = """
+        import sys, ovbridge
+        try:
+            ovbridge.load(sys.argv[1])
+        except ovbridge.SetupError as error:
+            print(error)
+    """
+    for library in Path(sys.prefix, "lib").glob("libopenvino_c.so*"):
+        (tmp_path / library.name).symlink_to(library)
+    for name in ("libopenvino_onnx_frontend.so.1", "libprotobuf-lite.so.1.2.3"):
+        (tmp_path / name).touch()
+    refusal = run_python(script, foreign_file(tmp_path), OVBRIDGE_OPENVINO=tmp_path)
+    assert f"but found {os.path.realpath(sys.prefix)}/lib/libprotobuf" in refusal and "own environment" in refusal
 
 
 def test_a_file_that_is_cut_short_or_foreign_is_refused(path):
