@@ -13,6 +13,9 @@ constexpr int64_t kMaxSamples = 320;
 constexpr int64_t kMaxRows = 2048;
 constexpr int64_t kLeastSamples = 8;
 constexpr int64_t kHeldOutPeriod = 4;
+// Fewer say too little about the ranges, and about how the error varies from input to input.
+constexpr int64_t kLeastRows = 16;
+constexpr int64_t kLeastHeldOutRows = kLeastRows / kHeldOutPeriod;
 constexpr size_t kMaxKeptBytes = size_t{256} << 20;
 constexpr int kMaxRepeats = 4;
 
@@ -27,6 +30,18 @@ bool is_mask(const Tensor& tensor) {
   if (dtype(tensor) != DType::f32) return false;
   const Bytes values = copy_of(tensor);
   return std::ranges::all_of(values.as<float>(), [](float value) { return value == 0 || value == -kInfinity; });
+}
+
+// Each input of a batch counts on its own, if the output has a row for each.
+void add_by_row(Errors& errors, size_t output, const Tensor& actual, const Tensor& expected, int64_t rows) {
+  if (actual.rank == 0 || actual.sizes[0] != rows || describe(actual) != describe(expected))
+    return errors.add(output, actual, expected);
+  const auto row_of = [](Tensor tensor, int64_t row) {
+    tensor.sizes[0] = 1;
+    tensor.data = static_cast<std::byte*>(tensor.data) + row * tensor.strides[0] * item_size(dtype(tensor));
+    return tensor;
+  };
+  for (int64_t row = 0; row < rows; ++row) errors.add(output, row_of(actual, row), row_of(expected, row));
 }
 
 }  // namespace
@@ -99,7 +114,7 @@ void Calibration::compare(std::span<const Tensor> outputs, std::optional<double>
     const Tensor& ours = i < outputs.size() ? outputs[i] : missing;
     const Tensor& theirs = i < expected.size() ? expected[i].tensor : missing;
     own.add(i, ours, theirs);
-    if (counts) pass_.errors.add(i, ours, theirs);
+    if (counts) add_by_row(pass_.errors, i, ours, theirs, rows);
   }
   if (std::isfinite(own.worst())) pass_.worst_sample = std::max(pass_.worst_sample, own.worst());
   if (!counts || !metric) return;
@@ -107,7 +122,7 @@ void Calibration::compare(std::span<const Tensor> outputs, std::optional<double>
   pass_.metric_rows += static_cast<double>(rows);
 }
 
-void Calibration::end_stream() {
+void Calibration::require_enough() const {
   if (samples_ <= 0 || ranges_.empty()) {
     throw Error(OVB_CODE_INVALID_ARGUMENT,
                 "Expected `calibration` to hold sample inputs, but found it empty. An iterator can be read only once.");
@@ -117,6 +132,18 @@ void Calibration::end_stream() {
                 "Expected `calibration` to hold typical inputs, but found its tensors constant, which says nothing "
                 "about their ranges. Pass real data.");
   }
+  const int64_t held_out = kept_.size() == 1 ? kept_[0].rows : rows_ - observed_rows_;
+  if (gate_->considers(Precision::int8) && std::isfinite(gate_->terms().max_error) &&
+      (rows_ < kLeastRows || held_out < kLeastHeldOutRows)) {
+    throw Error(OVB_CODE_INVALID_ARGUMENT,
+                text("Expected `calibration` to hold at least ", kLeastRows, " inputs, with ", kLeastHeldOutRows,
+                     " to measure the error of int8 on, but found ", rows_, ", with ", held_out,
+                     ". Pass a few hundred in several batches, or set `max_error` to infinity to take any error."));
+  }
+}
+
+void Calibration::end_stream() {
+  require_enough();
   is_streaming_ = false;
   const std::string ranges = observed_rows_ == 0 ? "" : text(" (", observed_rows_, " others set its ranges)");
   gate_->start(
@@ -140,7 +167,10 @@ std::optional<size_t> Calibration::next() {
     const Pass done = std::exchange(pass_, {});
     if (gate_->task() == Gate::Task::measure && done.position == kept_.size())
       worst_samples_[gate_->precision()] = done.worst_sample;
-    gate_->judge(done.metric_rows > 0 ? done.metric / done.metric_rows : done.errors.worst());
+    if (done.metric_rows > 0)
+      gate_->judge(done.metric / done.metric_rows);
+    else
+      gate_->judge(done.errors.worst(), done.errors.bound());
   }
   if (!gate_->verdict()) return sample_at(pass_.position);
   kept_.clear();  // A host keeps a finished calibration for as long as its model.

@@ -39,6 +39,7 @@ class Calibration {
     double metric_rows = 0;
   };
 
+  void require_enough() const;
   void end_stream();
   size_t pass_length() const;
   size_t sample_at(size_t position) const;

@@ -137,7 +137,7 @@ std::string Gate::progress() const {
   return text("measuring ", name(precision()), kept == 0 ? "" : text(" with ", kept, " layers in f32"));
 }
 
-void Gate::judge(double error) {
+void Gate::judge(double error, double bound) {
   if (task_ == Task::rank) return keep_more_in_float();
   const std::string_view tried = name(precision());
   if (is_too_slow()) {
@@ -146,13 +146,13 @@ void Gate::judge(double error) {
     terms_.notes.push_back(text(tried, round_ > 0 ? " within max_error" : "", " runs at ", times(speed), "."));
     return next_candidate();
   }
-  log::debug(text("Error ", error, " on ", terms_.basis, " from ", progress(), "."));
-  if (error <= terms_.max_error) {
+  log::debug(text("Error ", error, " (up to ", bound, ") on ", terms_.basis, " from ", progress(), "."));
+  if (bound <= terms_.max_error) {
     accept(error);
-    return !std::exchange(has_passed_, true) && keep_fewer_in_float(error) ? measure() : next_candidate();
+    return !std::exchange(has_passed_, true) && keep_fewer_in_float(bound) ? measure() : next_candidate();
   }
   if (has_passed_) return next_candidate();
-  error_ = std::isnan(error) ? kInfinity : error;
+  bound_ = std::isnan(bound) ? kInfinity : bound;
   if (round_ > 0) return keep_more_in_float();
   task_ = Task::rank;
   is_timing_ = false;
@@ -176,7 +176,7 @@ void Gate::keep_more_in_float() {
   std::ranges::stable_sort(low, std::greater(),
                            [&](const Site* site) { return sensitivity(site) / (site->cost + mean_cost / 4 + 1); });
   const double aim = kAims.at(round_++);
-  const double wanted = total * std::pow(aim * (std::isinf(error_) ? 0.5 : terms_.max_error / error_), 2);
+  const double wanted = total * std::pow(aim * (std::isinf(bound_) ? 0.5 : terms_.max_error / bound_), 2);
   for (const Site* site : low) {
     recipe_.in_float.insert(site->key);
     kept_.push_back(site);
@@ -185,18 +185,18 @@ void Gate::keep_more_in_float() {
   }
   if (!low_sites(recipe_).empty()) return measure();
   terms_.notes.push_back(text(name(precision()), " misses max_error (", rounded(terms_.max_error), ") on ",
-                              terms_.basis, ", where its error is ", rounded(error_),
+                              terms_.basis, ", by which its error may reach ", rounded(bound_),
                               ", unless every layer stays in f32."));
   next_candidate();
 }
 
 // A large error predicts badly, so the first recipe to pass may have room to spare. It gets one try at using that.
-bool Gate::keep_fewer_in_float(double error) {
+bool Gate::keep_fewer_in_float(double bound) {
   double total = 0;
   for (const Site* site : low_sites(recipe_)) total += sensitivity(site);
-  const double wanted = total * std::pow(kAims[0] * terms_.max_error / error, 2);
+  const double wanted = total * std::pow(kAims[0] * terms_.max_error / bound, 2);
   const size_t before = kept_.size();
-  for (; kept_.size() > 1 && error > 0 && total + sensitivity(kept_.back()) <= wanted; kept_.pop_back()) {
+  for (; kept_.size() > 1 && bound > 0 && total + sensitivity(kept_.back()) <= wanted; kept_.pop_back()) {
     total += sensitivity(kept_.back());
     recipe_.in_float.erase(kept_.back()->key);
   }

@@ -69,7 +69,9 @@ class Gate {
   bool is_too_slow() const;
   int64_t switch_count() const;
   std::string progress() const;
-  void judge(double error);
+  void judge(double error) { judge(error, error); }
+  // It is `bound` that must pass: what the error may be on other inputs than those that were measured.
+  void judge(double error, double bound);
   void give_up(std::string why);
   const std::optional<Verdict>& verdict() const { return verdict_; }
 
@@ -87,7 +89,7 @@ class Gate {
   void measure();
   double sensitivity(const Site* site) const;
   void keep_more_in_float();
-  bool keep_fewer_in_float(double error);
+  bool keep_fewer_in_float(double bound);
   void accept(double error);
   void decide();
 
@@ -102,7 +104,7 @@ class Gate {
   Task task_ = Task::refer;
   bool is_timing_ = false;
   size_t round_ = 0;
-  double error_ = 0;
+  double bound_ = 0;
   double seconds_ = 0;
   double float_seconds_ = 0;
   std::map<Key, double> sensitivities_;

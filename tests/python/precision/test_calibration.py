@@ -96,6 +96,8 @@ def test_the_model_the_data_and_the_generators_stay_as_they_were():
         (None, "found no `calibration`"),
         ([], "found it empty"),
         ([torch.zeros(4, 64)] * 8, "constant"),
+        (noise(1, 64, count=4), "at least 16 inputs.*but found 4, with 1"),
+        ([torch.randn(20, 2, 64), torch.randn(1, 3, 64)], "with 4 to measure.*but found 21, with 1"),
         ([*noise(4, 64, count=5), torch.full((4, 64), torch.inf)], "NaN or an infinity in tensor 0 of sample 5"),
         (["a sentence"], "to give tensors.*found str"),
         (noise(4, 63), r"on torch.float32\[4, 63\] the model raised RuntimeError"),

@@ -52,6 +52,17 @@ def test_the_gate_judges_inputs_that_did_not_set_the_ranges():
     assert "0" in fast.report().kept_in_float or fast.report().precision == "f32"
 
 
+def test_errors_that_vary_between_few_inputs_must_leave_a_margin():
+    model, data = nn.Linear(64, 256, bias=False).eval(), torch.rand(16, 1, 64) * 2 - 1
+
+    def report(max_error):
+        return warm_up(on_openvino(model, precision="int8", calibration=data, max_error=max_error), data[0]).report()
+
+    assert report(1.3 * report(float("inf")).error).precision == "int8"
+    data[1, 0, 0] = 3  # It is held out, and clipped.
+    assert report(1.3 * report(float("inf")).error).precision == "f32"
+
+
 def test_a_warm_up_on_other_values_has_no_say():
     fast = warm_up(on_openvino(mlp(), precision="int8", calibration=noise(4, 64)), 100 * torch.randn(4, 64))
     assert fast.report().precision == "int8" and not fast.report().kept_in_float

@@ -102,7 +102,7 @@ def test_an_export_leaves_the_earlier_file_and_no_other(tmp_path):
 
 
 def test_a_calibration_starts_again():
-    model, samples = slow_to_compile(), torch.randn(4, 1, 8, 2, 2).unbind()
+    model, samples = slow_to_compile(), torch.randn(16, 1, 8, 2, 2).unbind()
     fast = on_openvino(model, precision="int8", calibration=samples, max_error=0.5)
     with interrupted():
         fast(samples[0])
