@@ -70,8 +70,9 @@ def install(site, source):
 
 
 def assert_works(site, openvino):
+    environment = {"PYTHONPATH": f"{site}{os.pathsep}{openvino.parent}"}
+
     def python(*arguments):
-        environment = {"PYTHONPATH": f"{site}{os.pathsep}{openvino.parent}"}
         return json.loads(run(sys.executable, "-c", *arguments, env=environment, cwd=site.parent))
 
     result = python(COMPILE)
@@ -79,6 +80,7 @@ def assert_works(site, openvino):
     assert folders["libovbridge_native"] == site / "ovbridge/lib"
     assert folders["libopenvino_c"] == folders["libopenvino_intel_cpu_plugin"] == openvino / "libs"
     assert python(LOAD, json.dumps(result["x"])) == pytest.approx(result["eager"], abs=1e-5)
+    assert "MatMul" in run(site / "bin/ovbridge", "inspect", "model.xml", env=environment, cwd=site.parent)
 
 
 def test_the_wheel_compiles_and_runs_a_model(site, openvino):

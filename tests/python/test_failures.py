@@ -196,6 +196,29 @@ def test_a_failed_allocation_is_an_error_or_an_eager_call(tmp_path):
     assert "not enough memory" in compiled and "bug" not in compiled
 
 
+def test_a_replay_that_openvino_fails_is_reported_in_its_words():
+    script = """
+        import pathlib, resource, torch, ovbridge
+        def function(a, b):
+            return (a.tanh() @ b).softmax(1).sum(0)
+        small, large = (torch.randn(3, 2), torch.randn(2, 4)), (torch.randn(10_000, 2), torch.randn(2, 10_000))
+        fast = ovbridge.compile(function, fallback=False, dynamic={0: {0: (1, 10_000)}, 1: {1: (1, 10_000)}})
+        while not fast.report().replays:
+            fast(*small)
+        used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (40 << 20), -1))
+        try:
+            fast(*large)
+        except ovbridge.UnsupportedOpError as error:
+            print(error)
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        torch.testing.assert_close(fast(*small), function(*small))
+        assert fast.report().replays == 2
+    """
+    message = run_python(script)
+    assert "OpenVINO failed to" in message and "alloc" in message
+
+
 @pytest.mark.parametrize("name", ["m.xml", "m.blob"])
 def test_a_run_that_fails_midway_does_not_spoil_the_next(tmp_path, name):
     script = """
