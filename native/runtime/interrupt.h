@@ -71,13 +71,13 @@ auto wait_interruptibly(Work work) {
     (*task)();
     return result.get();
   }
-  while (result.wait_for(kInterruptPeriod) != std::future_status::ready) {
-    if (!should_stop()) continue;
-    worker.detach();
-    throw Interrupted();
+  while (!should_stop()) {
+    if (result.wait_for(kInterruptPeriod) != std::future_status::ready) continue;
+    worker.join();
+    return result.get();
   }
-  worker.join();
-  return result.get();
+  worker.detach();
+  throw Interrupted();
 }
 
 }  // namespace ovb::runtime

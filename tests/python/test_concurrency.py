@@ -14,10 +14,11 @@ from torch import nn
 def test_each_thread_gets_its_own_result():
     fast, inputs = on_openvino(lambda x: x * 2, fallback=False), torch.randn(200, 5).unbind()
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(fast, inputs))
+        results = list(pool.map(fast, inputs))  # Any number of these run eagerly while one is traced.
+        replays = warm_up(fast, inputs[0]).report().replays
         results += pool.map(fast, inputs)
     assert_agrees(results, [x * 2 for x in inputs * 2])
-    assert fast.report().replays >= 200
+    assert fast.report().replays == replays + 200
 
 
 def test_other_threads_are_not_recorded_and_can_call_during_a_trace():
@@ -56,9 +57,13 @@ def test_threads_that_retreat_at_once():
     model = randomise(Scaled(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))).requires_grad_(False)
     fast, inputs = on_openvino(model), torch.randn(100, 4).unbind()
     with ThreadPoolExecutor(4) as pool:
-        results = [*pool.map(fast, inputs), *pool.map(fast, inputs)]
+        results = list(pool.map(fast, inputs))
+        for x in inputs:  # How far the threads have come depends on their turns.
+            fast(x)
+        replays = fast.report().replays
+        results += pool.map(fast, inputs)
     assert_agrees(results, [*map(model, inputs * 2)])
-    assert fast.report().replays > 0 and nn.Module._call_impl.__name__ == "_call_impl"
+    assert fast.report().replays >= replays + 100 and nn.Module._call_impl.__name__ == "_call_impl"
 
 
 def test_new_weights_take_effect_while_other_threads_call():

@@ -149,6 +149,10 @@ def test_a_read_only_cache_still_serves_its_entries(tmp_path):
     assert list(cache.glob("*/*")) == [entry] and entry.read_bytes() == before
 
 
+# A thread that starts late would reserve an arena of its own, and so move the address space that is left.
+ONE_ARENA = {"MALLOC_ARENA_MAX": "1"}
+
+
 def test_a_failed_allocation_is_an_error_or_an_eager_call(tmp_path):
     script = """
         import contextlib, pathlib, resource, sys, warnings, numpy, torch, ovbridge
@@ -189,7 +193,7 @@ def test_a_failed_allocation_is_an_error_or_an_eager_call(tmp_path):
         assert wide(numpy.ones((1, 1), "f"), numpy.ones((1, 1), "f"))["sum"] == 2
     """
     ir_files.sum_and_difference(tmp_path, ["?", "?"])
-    export, load, run, compiled = run_python(script, tmp_path).splitlines()
+    export, load, run, compiled = run_python(script, tmp_path, **ONE_ARENA).splitlines()
     assert "Out of memory" in export
     assert load.startswith("FileError Cannot read the 8000") and "Cannot allocate memory" in load
     assert run.startswith("OpenVINOError") and "alloc" in run
@@ -239,4 +243,4 @@ def test_a_run_that_fails_midway_does_not_spoil_the_next(tmp_path, name):
         for _ in range(2):
             torch.testing.assert_close(model(a, b), function(a, b))
     """
-    assert run_python(script, tmp_path / name).strip() == "failed"
+    assert run_python(script, tmp_path / name, **ONE_ARENA).strip() == "failed"

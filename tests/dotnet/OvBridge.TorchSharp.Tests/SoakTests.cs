@@ -79,9 +79,10 @@ public sealed class SoakTests(ITestOutputHelper output) : TorchTest
             }
         }
 
+        WarmUp(fast, () => Check(fast, 8, 0));
         long[] sizes = InParts(part => Task.WaitAll(Enumerable.Range(part * Threads, Threads).Select(thread =>
             Task.Factory.StartNew(() => Work(thread * each), TaskCreationOptions.LongRunning))));
-        Assert.InRange(fast.Report().Replays, (count / 2) - (each * Threads), count);
+        Assert.Equal(1 + (count / 2), fast.Report().Replays);
         return sizes;
     }
 

@@ -45,10 +45,13 @@ def calls(count):
 
     sizes, each = [], count // PARTS // THREADS
     with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(work, [range(20)] * THREADS))  # Any number of these run eagerly while one is traced.
+        work(range(6))
+        replays = fast.report().replays
         for first in range(0, count, each * THREADS):
             list(pool.map(work, [range(first + i * each, first + (i + 1) * each) for i in range(THREADS)]))
             sizes.append(resident())
-    assert fast.report().compiles == 1 and fast.report().replays > count // 2 - each * THREADS
+    assert fast.report().compiles == 1 and fast.report().replays == replays + count // 2
     return sizes
 
 

@@ -8,7 +8,7 @@ import ir_files
 import numpy as np
 import pytest
 import torch
-from support import assert_agrees, on_openvino
+from support import assert_agrees, on_openvino, warm_up
 from torch import nn
 
 import ovbridge
@@ -24,9 +24,15 @@ def gathered(calls):
 def test_each_call_gets_its_own_result(no_grad):
     model, inputs = nn.Linear(4, 4).eval(), torch.randn(40, 4).unbind()
     fast = on_openvino(model, fallback=False, optimize_for="throughput")
-    for _ in range(3):
+
+    def replays_in_a_round():
+        before = fast.report().replays
         assert_agrees(gathered([ovbridge.call_async(fast, input=x) for x in inputs]), [*map(model, inputs)])
-    assert fast.report().replays >= 40
+        return fast.report().replays - before
+
+    replays_in_a_round()  # Any number of these run eagerly while one is traced.
+    warm_up(fast, input=inputs[0])
+    assert replays_in_a_round() == 40
 
 
 def test_a_loaded_model_answers_and_raises(tmp_path):

@@ -1,4 +1,4 @@
-"""Ctrl-C, which arrives here as a timer's signal so that it can aim at the time that the core is at work."""
+"""Ctrl-C, which is pressed at a set call of a function, so that it always finds the work under way."""
 
 import itertools
 import signal
@@ -14,33 +14,28 @@ from torch import nn
 
 import ovbridge
 from ovbridge import _native
+from ovbridge._torch import recorder
 
-ROWS = 2000  # For a third of a second of work.
-
-
-def in_the_core(frame):
-    return frame.f_code.co_filename == _native.__file__ and frame.f_code.co_name == "<lambda>"
+ROWS = 500
+CHECK = (_native.__file__, "<lambda>")  # What the core calls: before it starts some work, and then while it waits.
 
 
 @contextmanager
-def interrupted(hits=2):
-    """The first hit in the core can come before a compile has begun."""
+def interrupted(function=CHECK, call=2):
+    calls = itertools.count(1)
 
-    def handle(number, frame):
-        nonlocal hits
-        hits -= in_the_core(frame)
-        if hits == 0:
-            hits = -1
-            raise KeyboardInterrupt
+    def watch(frame, event, _):
+        if event == "call" and (frame.f_code.co_filename, frame.f_code.co_name) == function and next(calls) == call:
+            signal.raise_signal(signal.SIGINT)
 
-    earlier = signal.signal(signal.SIGALRM, handle)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.setprofile(watch)
     try:
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
             yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, earlier)
+        sys.setprofile(None)
+        signal.signal(signal.SIGINT, earlier)
 
 
 def slow_to_compile():
@@ -55,20 +50,28 @@ def powers(x, matrix, count=100):
     return x
 
 
-@pytest.mark.parametrize("varies", [False, True])
-def test_an_inference_stops_before_it_writes_its_result(tmp_path, varies):
+def powers_of_a_file(folder, shape, count):
     ir = ir_files.Ir()
-    value, identity = ir.input("x", [-1 if varies else ROWS, 256]), ir.constant(np.eye(256, dtype="f"))
-    for _ in range(100):
-        value = ir.layer("MatMul", value, identity)
-    model = ovbridge.load(ir.save(tmp_path, value), threads=1)
-    x, out = np.ones((ROWS, 256), "f"), np.zeros((ROWS, 256), "f")
-    usual = x[:1] if varies else x
-    if varies:
-        model(usual)
+    value = x = ir.input("x", shape)
+    for _ in range(count):
+        value = ir.layer("MatMul", value, x)
+    return ovbridge.load(ir.save(folder, value), threads=1)
+
+
+def test_an_inference_stops_between_two_layers(tmp_path):
+    model = powers_of_a_file(tmp_path, [2048, 2048], 300)  # Left alone, it would take a minute.
+    x, out = np.eye(2048, dtype="f"), np.zeros((2048, 2048), "f")
     with interrupted():
         model.run_into(out, x)
-    np.testing.assert_array_equal(model(3 * usual), 3 * usual, strict=True)
+    assert not out.any()
+
+
+def test_an_inference_whose_sizes_vary_ends_unseen(tmp_path):
+    model = powers_of_a_file(tmp_path, [-1, -1], 10)
+    x, out = np.eye(ROWS, dtype="f"), np.zeros((ROWS, ROWS), "f")
+    with interrupted():
+        model.run_into(out, x)
+    np.testing.assert_array_equal(model(2 * x), 2048 * x, strict=True)
     assert not out.any()
 
 
@@ -112,17 +115,7 @@ def test_a_calibration_starts_again():
 def test_a_trace_leaves_pytorch_as_it_was():
     model, x = slow_to_compile(), torch.randn(1, 8, 2, 2)
     fast = on_openvino(model, fallback=False)
-    calls = itertools.count()
-
-    def interrupt(frame, event, _):  # A timer could miss a trace, which is over in milliseconds.
-        if event == "call" and frame.f_code.co_name == "_record" and next(calls) == 20:
-            raise KeyboardInterrupt
-
-    sys.setprofile(interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            fast(x)
-    finally:
-        sys.setprofile(None)
+    with interrupted((recorder.__file__, "_record"), call=20):
+        fast(x)
     assert torch._C._len_torch_dispatch_stack() == torch._C._len_torch_function_stack() == 0
     assert_agrees(replay(warm_up(fast, x), 2 * x), model(2 * x))

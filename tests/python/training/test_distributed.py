@@ -1,6 +1,7 @@
 """DistributedDataParallel over gloo, between two processes on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -17,11 +18,17 @@ TIMEOUT = 300  # Far below the half hour after which gloo would give up by itsel
 
 @pytest.fixture
 def loopback():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
     paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
-    return os.environ | variables | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"}
+    # While this socket is bound, the system gives its port to no other, but rank 0 may still listen on it.
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        variables = {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(holder.getsockname()[1]),
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        yield os.environ | variables | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"}
 
 
 def test_two_workers_under_torchrun_equal_one_on_the_joined_batch(loopback, tmp_path):
@@ -63,4 +70,6 @@ def test_a_worker_that_dies_makes_the_other_fail(loopback, tmp_path, way):
         for each in workers:
             each.kill()
     assert workers[1].returncode == 9, errors[1]
-    assert workers[0].returncode != 0 and "by peer" in errors[0], errors[0]
+    assert workers[0].returncode != 0 and re.search("by peer|Broken pipe", errors[0]), errors[
+        0
+    ]  # In a read or a write.

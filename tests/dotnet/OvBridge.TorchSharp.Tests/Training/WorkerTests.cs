@@ -150,16 +150,13 @@ public sealed class WorkerTests : TrainingTest
         ["GLOO_SOCKET_IFNAME"] = null,
     };
 
-    private static int FreePort()
-    {
-        using var listener = new TcpListener(IPAddress.Loopback, 0);
-        listener.Start();
-        return ((IPEndPoint)listener.LocalEndpoint).Port;
-    }
-
     private static (int Code, string Output)[] Launch(int count, params string[] arguments)
     {
-        int port = FreePort();
+        // While this socket is bound, the system gives its port to no other, but rank 0 may still listen on it.
+        using var holder = new Socket(AddressFamily.InterNetwork, SocketType.Stream, ProtocolType.Tcp);
+        holder.SetSocketOption(SocketOptionLevel.Socket, SocketOptionName.ReuseAddress, true);
+        holder.Bind(new IPEndPoint(IPAddress.Loopback, 0));
+        int port = ((IPEndPoint)holder.LocalEndPoint).Port;
         Process[] workers = [.. Enumerable.Range(0, count).Select(rank =>
         {
             var start = new ProcessStartInfo(Environment.ProcessPath, [typeof(WorkerTests).Assembly.Location, .. arguments])
