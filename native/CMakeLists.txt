@@ -57,6 +57,7 @@ target_link_libraries(ovbridge_native
                       PRIVATE nlohmann_json::nlohmann_json pugixml::pugixml ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
 if(LINUX)
   target_link_options(ovbridge_native PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+  target_link_options(ovbridge_native PRIVATE LINKER:-z,nodelete) # libtorch calls into it: see runtime/marks.h.
   # A linker with a sysroot, as conda's has, does not follow the core's run path to the libraries that it needs.
   target_link_options(ovbridge_native INTERFACE LINKER:--allow-shlib-undefined)
 endif()

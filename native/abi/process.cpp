@@ -8,6 +8,7 @@
 #include "runtime/devices.h"
 #include "runtime/interrupt.h"
 #include "runtime/library.h"
+#include "runtime/marks.h"
 #include "runtime/threads.h"
 
 using ovb::abi::guarded;
@@ -78,4 +79,12 @@ ovb_error* ovb_log_take(char** json) {
 
 ovb_error* ovb_tensor_digest(const ovb_tensor* tensor, uint64_t* out) {
   return guarded([&] { not_null(out, "out") = ovb::digest(ovb::abi::tensors(tensor, 1, "tensor").front()); });
+}
+
+ovb_error* ovb_marking_begin(void* storage, void* data) {
+  return guarded([&] { ovb::runtime::begin_marking(&not_null(static_cast<std::byte*>(storage), "storage"), data); });
+}
+
+ovb_error* ovb_marking_end(void* storage) {
+  return guarded([&] { ovb::runtime::end_marking(storage); });
 }

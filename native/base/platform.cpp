@@ -97,6 +97,8 @@ void release_free_memory() {}  // Its heap does that unasked.
 
 void on_fork(void (* /*handler*/)()) {}
 
+void around_fork(void (* /*before*/)(), void (* /*after*/)()) {}
+
 #else
 
 namespace {
@@ -205,6 +207,8 @@ void release_free_memory() {
 }
 
 void on_fork(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
+void around_fork(void (*before)(), void (*after)()) { pthread_atfork(before, after, after); }
 
 #endif
 

@@ -1,4 +1,4 @@
-// All that depends on the operating system.
+// All that depends on the operating system, but for base/redirect.h.
 #pragma once
 
 #include <cstdint>
@@ -45,5 +45,8 @@ void release_free_memory();
 
 // Calls `handler` in the child after each fork.
 void on_fork(void (*handler)());
+
+// Calls `before` as each fork begins, and `after` in both processes.
+void around_fork(void (*before)(), void (*after)());
 
 }  // namespace ovb::platform

@@ -33,6 +33,11 @@ OVB_API void ovb_text_free(char* text);
 /* A hash of the tensor's type, sizes and values, to tell whether a weight has really changed. */
 OVB_API ovb_error* ovb_tensor_digest(const ovb_tensor* tensor, uint64_t* out);
 
+/* A host marks a c10::StorageImpl, whose memory is at `data`, as copy-on-write only between these two calls. They make
+ * it safe for any number of threads to place and to clear such marks. */
+OVB_API ovb_error* ovb_marking_begin(void* storage, void* data);
+OVB_API ovb_error* ovb_marking_end(void* storage);
+
 /* ---- The process ---- */
 
 OVB_API const char* ovb_version(void);

@@ -83,13 +83,11 @@ void on_batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torc
     on_careless_reader(op, keys, stack);
 }
 
-// Where Python runs in this process, its host may have come first.
 template <auto Kernel>
 void lend_for(const char* name) {
-  constexpr auto kKey = c10::DispatchKey::BackendSelect;
-  static auto* aten = new torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__);
-  if (!c10::Dispatcher::singleton().findSchemaOrThrow(name, "").hasKernelForDispatchKey(kKey))
-    aten->impl(name, torch::CppFunction::makeFromBoxedFunction<Kernel>());
+  static auto* aten =
+      new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__, __LINE__);
+  aten->impl(name, torch::CppFunction::makeFromBoxedFunction<Kernel>());
 }
 
 // The registration is never undone, since other threads may be dispatching while the process ends.

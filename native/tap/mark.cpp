@@ -2,10 +2,13 @@
 
 #include <c10/core/impl/COW.h>
 #include <c10/core/impl/COWDeleter.h>
+#include <c10/util/ScopeExit.h>
 
 #include <mutex>
 #include <unordered_map>
 #include <vector>
+
+#include "tap/core.h"
 
 namespace ovb::tap {
 namespace {
@@ -54,6 +57,8 @@ bool is_marked(const c10::StorageImpl& storage) {
 
 // Unlike lazy_clone_storage, this never gives the memory a second owner, which would make another thread copy it.
 void place_mark(c10::StorageImpl& storage) {
+  check(ovb_marking_begin(&storage, storage.data_ptr().get()));
+  const auto end = c10::make_scope_exit([&] { ovb_error_free(ovb_marking_end(&storage)); });
   if (!cow::has_simple_data_ptr(storage)) Adopted::adopt(storage);
   c10::DataPtr& pointer = storage._mutable_data_ptr_no_checks();
   auto* context = new cow::COWDeleterContext(pointer.move_context());
@@ -75,7 +80,6 @@ struct Mark::Shared {
 
   explicit Shared(c10::Storage marked) : storage(std::move(marked)) {}
 
-  // Two threads that clear a mark at once would race inside libtorch, so none is left behind.
   ~Shared() {
     const std::scoped_lock lock(marks_mutex());
     const auto entry = registry().find(storage.unsafeGetStorageImpl());

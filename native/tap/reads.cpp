@@ -39,7 +39,7 @@ bool Reads::is_external(const at::Tensor& tensor) const {
 void Reads::before_op(Tensors arguments, Tensors exclusive) {
   if (++ops_since_check_ * kChecksPerOp >= watched_.size()) check_all();
   for (const at::Tensor& argument : arguments) check(watch(argument));
-  // libtorch refuses to clear a mark inside a parallel loop. Other threads may be reading the externals.
+  // The op need not take the lock to clear these. Other threads may be reading the externals.
   for (const at::Tensor& argument : arguments)
     if (Watched& watched = watch(argument); watched.externals.empty()) watched.mark.clear();
   for (const at::Tensor& argument : exclusive) watch(argument).mark.clear();

@@ -59,6 +59,13 @@ Divergence other_path(Divergence::Kind kind, Fallback place, const char* cause) 
   return {kind, std::move(place)};
 }
 
+// One object that has been given other memory between two calls, as by `weight.data = ...`. A replay follows it.
+bool has_moved(Tensor before, const Tensor& after) {
+  before.storage = after.storage;
+  before.offset = after.offset;
+  return before.id != 0 && before.id == after.id && same_geometry(before, after);
+}
+
 Fallback first_use(const Trace& trace, ValueId value) {
   for (const Node& node : trace.graph.nodes) {
     if (std::ranges::count(node.inputs(), value) != 0) return trace.graph.fallback(node, "", "");
@@ -76,7 +83,7 @@ std::optional<Divergence> compare_captured(const Trace& a, const Trace& b) {
     if (left.literal != right.literal) {
       return host_state(first_use(b, right.value), "a tensor that is made from host data differs between equal calls");
     }
-    if (!left.literal && !same_geometry(left.tensor, right.tensor)) {
+    if (!left.literal && !same_geometry(left.tensor, right.tensor) && !has_moved(left.tensor, right.tensor)) {
       return host_state(first_use(b, right.value),
                         "it uses a tensor that is new on each call, from work that the tracer cannot see");
     }

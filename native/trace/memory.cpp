@@ -7,6 +7,8 @@
 namespace ovb::trace {
 namespace {
 
+constexpr int64_t kLongChain = 16;
+
 // A 1-d tensor over `count` elements of the same storage.
 Tensor flat(const Tensor& tensor, int64_t offset, int64_t count) {
   Tensor out = row_major(dtype(tensor), std::span(&count, 1), nullptr);
@@ -21,6 +23,11 @@ bool overlap(const Tensor& a, const Tensor& b) {
   return std::max(start(a), start(b)) < std::min(end(a), end(b));
 }
 
+bool lies_within(const Tensor& part, const Tensor& whole) {
+  const int64_t start = part.offset - whole.offset;
+  return is_dense(whole) && start >= 0 && start + extent(part) <= element_count(whole);
+}
+
 void require_static(const Shape& shape) {
   if (!is_static(shape)) throw Declined("it addresses memory by strides, which fixes sizes that should vary");
 }
@@ -33,12 +40,6 @@ bool same_geometry(const Tensor& a, const Tensor& b) {
     if (a.sizes[dim] != b.sizes[dim] || (a.sizes[dim] > 1 && a.strides[dim] != b.strides[dim])) return false;
   }
   return true;
-}
-
-Memory::Alias& Memory::Alias::root() {
-  Alias* alias = this;
-  while (alias->parent != nullptr) alias = alias->parent;
-  return *alias;
 }
 
 Memory::Alias* Memory::find(const Tensor& tensor, size_t input_count) {
@@ -87,7 +88,9 @@ Memory::Alias& Memory::add_view(const Tensor& tensor, Shape shape, Alias& parent
               .value = value,
               .version = value == kNoValue ? -1 : parent.storage->version,
               .parent = &parent,
-              .step = std::move(step)});
+              .step = std::move(step),
+              .top = &parent.root(),
+              .depth = parent.depth + 1});
 }
 
 Memory::Alias& Memory::add_step(Alias& parent, Node step, const Tensor& tensor) {
@@ -105,7 +108,7 @@ Memory::Alias& Memory::add_window(const Tensor& tensor, Alias& relative) {
   const int64_t count = element_count(whole);
   const int64_t start = tensor.offset - whole.offset;
   if (whole.dtype != tensor.dtype) throw Declined("it reaches the same memory through two dtypes");
-  if (!is_dense(whole) || start < 0 || start + extent(tensor) > count) {
+  if (!lies_within(tensor, whole)) {
     throw Declined("it reaches memory outside the tensor that it was given", "pass a contiguous tensor");
   }
   require_static(root.shape);
@@ -116,9 +119,25 @@ Memory::Alias& Memory::add_window(const Tensor& tensor, Alias& relative) {
   return add_view(tensor, shape_of(tensor), *step, as_strided_step(tensor), kNoValue);
 }
 
+// Each write would climb a long chain, and each read after it descend again, so its end becomes a window on the root.
+void Memory::shorten(Alias& view) {
+  Alias& root = view.root();
+  if (view.depth <= kLongChain || view.tensor.dtype != root.tensor.dtype || !lies_within(view.tensor, root.tensor) ||
+      !is_static(view.shape) || !is_static(root.shape)) {
+    return;
+  }
+  Tensor nameless = view.tensor;
+  nameless.id = 0;
+  const Alias& window = add_window(nameless, root);
+  view.parent = window.parent;
+  view.step = window.step;
+  view.depth = window.depth;
+}
+
 ValueId Memory::read(Alias& alias) {
   std::vector<Alias*> stale;
   for (Alias* view = &alias; view->parent != nullptr && view->version != view->storage->version; view = view->parent) {
+    shorten(*view);
     stale.push_back(view);
   }
   for (; !stale.empty(); stale.pop_back()) {
@@ -135,6 +154,7 @@ void Memory::write(Alias& alias, ValueId value) {
   Alias* view = &alias;
   std::vector<std::pair<Alias*, ValueId>> updated;
   while (view->parent != nullptr) {
+    shorten(*view);
     updated.emplace_back(view, value);
     std::optional<Node> inverse = inverse_of(view->step, *graph_, read(*view->parent), value);
     if (!inverse) {

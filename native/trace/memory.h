@@ -25,10 +25,12 @@ class Memory {
     int64_t version = 0;  // The storage's version when a view's value was read.
     Alias* parent = nullptr;
     Node step = {};
+    Alias* top = nullptr;   // The root of a view.
+    int64_t depth = 0;      // At least the number of steps from there.
     int64_t external = -1;  // Of a root that the caller can see.
     bool written = false;   // Of a root.
 
-    Alias& root();
+    Alias& root() { return top != nullptr ? *top : *this; }
   };
 
   struct Storage {
@@ -57,6 +59,7 @@ class Memory {
  private:
   Alias& add(Alias alias);
   Alias& add_step(Alias& parent, Node step, const Tensor& tensor);
+  void shorten(Alias& view);
   void overlay(const Alias& written, Alias& other);
 
   const Graph* graph_;

@@ -249,12 +249,7 @@ void Recorder::returned(const Return& details, std::span<const Tensor> tensors) 
   });
 }
 
-void Recorder::record_view(const Node& node, size_t result, const Tensor& tensor, const std::vector<Shape>& shapes,
-                           Alias& base) {
-  if (std::optional<Node> step = step_of(node, result, shapes)) {
-    memory_.add_view(tensor, shapes[result], base, std::move(*step), node.results[result]);
-    return;
-  }
+void Recorder::record_window(const Node& node, const Tensor& tensor, Alias& base) {
   const Argument* offset = node.find("storage_offset");
   if (offset != nullptr && offset->get<Size>() != nullptr && base.root().external >= 0) trace_.uses_offsets = true;
   memory_.add_window(tensor, base);
@@ -301,6 +296,7 @@ void Recorder::record_results(Frame& frame, std::span<const Tensor> results, con
   summary.decomposition.clear();
   append(std::move(node));
 
+  std::vector<Node> steps = std::ranges::any_of(results, is_view) ? steps_of(summary, shapes) : std::vector<Node>();
   std::vector<bool> replaced(frame.written.size());
   for (size_t i = 0; i < results.size(); ++i) {
     if (Alias* target = sharing(frame.written, results[i])) {
@@ -310,10 +306,12 @@ void Recorder::record_results(Frame& frame, std::span<const Tensor> results, con
       memory_.forget(results[i]);
       memory_.add_root(results[i], summary.results[i], -1);
     } else if (Alias* base = sharing(frame.read, results[i])) {
-      record_view(summary, i, results[i], shapes, *base);
+      if (steps.empty())
+        record_window(summary, results[i], *base);
+      else
+        memory_.add_view(results[i], shapes[i], *base, std::move(steps[i]), summary.results[i]);
     } else {
-      const bool shares_with_sibling = std::ranges::count(results.first(i), results[i].storage, &Tensor::storage) > 0;
-      if (memory_.knows(results[i]) && !shares_with_sibling)
+      if (memory_.knows(results[i]) && std::ranges::count(results.first(i), results[i].storage, &Tensor::storage) == 0)
         throw Declined("it returns memory that is none of its arguments'");
       memory_.add_root(results[i], summary.results[i], -1);
     }

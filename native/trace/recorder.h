@@ -82,8 +82,7 @@ class Recorder {
   void add_check(ValueId value, Bytes expected, const Fallback& place);
   bool record_host_read(const Frame& frame, std::span<const Tensor> tensors);
   void record_results(Frame& frame, std::span<const Tensor> results, const std::vector<Shape>& shapes);
-  void record_view(const Node& node, size_t result, const Tensor& tensor, const std::vector<Shape>& shapes,
-                   Alias& base);
+  void record_window(const Node& node, const Tensor& tensor, Alias& base);
   ValueId in_own_layout(Alias& root);
   ValueId epilogue_view(Alias& alias, std::unordered_map<const Alias*, ValueId>& known);
   void refuse_write_to_call(Alias& alias) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <utility>
 
 namespace ovb::trace {
 namespace {
@@ -76,27 +77,26 @@ void normalise_view(Node& node, const Shape& result) {
   node.arguments = reshape.arguments;
 }
 
-std::optional<Node> step_of(const Node& node, size_t result, std::span<const Shape> shapes) {
+std::vector<Node> steps_of(const Node& node, std::span<const Shape> shapes) {
+  std::vector<Node> steps;
   if (is_one_of(node,
                 {"aten::split", "aten::split_with_sizes", "aten::unsafe_split", "aten::unsafe_split_with_sizes"})) {
     const int64_t dim = axis(argument_of(node, "dim"), shapes[0].size());
     Size start;
-    const auto length = [dim](const Shape& shape) { return shape.at(static_cast<size_t>(dim)); };
-    if (node.op.ends_with("split") && length(shapes[0]).is_static()) {
-      start = length(shapes[0]) * static_cast<int64_t>(result);  // Only the last piece may be shorter.
-    } else {
-      for (const Shape& before : shapes.first(result)) start = start + length(before);
+    for (const Shape& shape : shapes) {
+      const Size end = start + shape.at(static_cast<size_t>(dim));
+      steps.push_back(slice_step(dim, std::exchange(start, end), end));
     }
-    return slice_step(dim, start, start + length(shapes[result]));
+  } else if (node.op == "aten::unbind") {
+    for (int64_t index = 0; index < std::ssize(shapes); ++index) {
+      steps.push_back(make_node("aten::select", "int",
+                                {{"self", {}}, {"dim", argument_of(node, "dim")}, {"index", {Size(index)}}}));
+    }
+  } else if (node.op.starts_with("aten::") && node.op != "aten::as_strided" && shapes.size() == 1 &&
+             node.inputs().size() == 1 && node.arguments[0].argument.get<TensorRef>() != nullptr) {
+    steps.push_back(make_node(node.op, node.overload, node.arguments));
   }
-  if (node.op == "aten::unbind") {
-    return make_node(
-        "aten::select", "int",
-        {{"self", {}}, {"dim", argument_of(node, "dim")}, {"index", {Size(static_cast<int64_t>(result))}}});
-  }
-  const bool plain = node.op.starts_with("aten::") && node.op != "aten::as_strided" && shapes.size() == 1 &&
-                     node.inputs().size() == 1 && node.arguments[0].argument.get<TensorRef>() != nullptr;
-  return plain ? std::optional(make_node(node.op, node.overload, node.arguments)) : std::nullopt;
+  return steps;
 }
 
 std::optional<Node> inverse_of(const Node& step, const Graph& graph, ValueId parent, ValueId view) {

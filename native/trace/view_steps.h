@@ -32,8 +32,8 @@ Ints inverse_order(const Ints& order);
 // Gives ops that differ only in when they copy the one form that works on any strides.
 void normalise_view(Node& node, const Shape& result);
 
-// The step that makes one result of a view op, if there is one.
-std::optional<Node> step_of(const Node& node, size_t result, std::span<const Shape> shapes);
+// The step that makes each result of a view op, or none at all.
+std::vector<Node> steps_of(const Node& node, std::span<const Shape> shapes);
 
 // The node that gives a parent's new value from its view's, if the step has an inverse.
 std::optional<Node> inverse_of(const Node& step, const Graph& graph, ValueId parent, ValueId view);

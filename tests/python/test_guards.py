@@ -376,3 +376,11 @@ def test_a_setting_of_pytorch_that_the_code_reads():
         assert_agrees(fast(x), x * 2)
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def test_a_weight_may_get_other_memory_before_there_is_a_plan(no_grad):
+    model, x = nn.Linear(4, 4).eval(), torch.randn(4)
+    fast = on_openvino(model, fallback=False)
+    fast(x)
+    model.weight.data = torch.randn(4, 4)
+    assert_agrees(replay(warm_up(fast, x), x), model(x))

@@ -63,6 +63,28 @@ def test_many_inputs_that_may_share_memory(no_grad):
     assert_agrees(fast(apart), torch.cat(apart))
 
 
+def shrinking(x):
+    view = y = x.clone()
+    for _ in range(len(x) - 1):
+        view = view[1:]
+        view[0] += view[-1]
+    return y
+
+
+def turning(x):
+    view = y = x.clone()
+    for _ in range(len(x)):
+        view = view.t()
+        view[0].neg_()
+    return y, view
+
+
+@pytest.mark.parametrize("function", [shrinking, turning])
+def test_writes_through_a_deep_chain_of_views_add_a_few_ops_each(function):
+    report = assert_replays_like_eager(function, lambda: (torch.randn(80, 2),), fallback=False).report()
+    assert sum(report.ran_on_openvino.values()) < 80 * 30  # To climb the whole chain each time would take over 6,000.
+
+
 @pytest.mark.parametrize(("name", "limit"), [("m.xml", 2), ("m.onnx", 2), ("m.blob", 256)])
 def test_a_file_that_is_too_large_is_not_read(tmp_path, name, limit):
     (path := tmp_path / name).touch()

@@ -12,6 +12,7 @@ from torch import Tensor
 from ovbridge._report import Fallback
 from ovbridge._torch.calls import Call, Spec, Unreplayable
 from ovbridge._torch.guard import Guard
+from ovbridge._torch.locks import fork_safe_lock
 from ovbridge._torch.modes import Modes
 from ovbridge._torch.nodes import Change
 from ovbridge._torch.snapshot import Snapshot
@@ -26,6 +27,7 @@ RETRY_PERIOD = 64
 MAX_UNSETTLED_TRACES = 8
 MAX_SEEDINGS = 4
 
+_folding = fork_safe_lock()  # Else a thread that is late could forget the weights of the next plan.
 _numbers = itertools.count(1)
 _requires_grad = operator.attrgetter("requires_grad")
 
@@ -77,12 +79,13 @@ class Context:
 
     def fold(self, weights: Iterable[Weight]) -> None:
         """Watch the values of weights that a plan has just copied."""
-        new = {id(weight.tensor): weight for weight in weights if id(weight.tensor) not in self.weights}
-        if new:
-            for weight in new.values():
-                weight.remember()
-            self.weights = self.weights | new
-            self._reset_guard()
+        with _folding:
+            new = {id(weight.tensor): weight for weight in weights if id(weight.tensor) not in self.weights}
+            if new:
+                for weight in new.values():
+                    weight.remember()
+                self.weights = self.weights | new
+                self._reset_guard()
 
     def forget_weights(self) -> None:
         self.weights = {}
@@ -184,10 +187,12 @@ class Contexts:
                 self._remove(context)
 
     def _survives_new_weights(self, context: Context) -> bool:
-        if not (context.weights and context.has_same_state()):
+        if not context.has_same_state():
             return False
-        self._drop(context, True)
-        context.forget_weights()
+        with _folding:
+            if context.weights and not context.guard.holds():  # Else another thread has been here first.
+                self._drop(context, True)
+                context.forget_weights()
         return True
 
     def _learn_from_caller(self, context: Context) -> bool:

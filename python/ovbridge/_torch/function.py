@@ -89,6 +89,7 @@ class Function:
         self.by_forward = isinstance(target, Module) and getattr(target.forward, "__func__", None) is not Module.forward
         self._handle: Any = create_function(options, path, parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
+        self._submitting = 0  # The number of that ticket.
         self._start_afresh()
         _functions.add(self)
 
@@ -167,6 +168,8 @@ class Function:
                 break
             # In this order, the guard covers the ticket's weights even if another thread is dropping it.
             guard, ticket = context.guard, self._tickets.get(decision.ticket)
+            if ticket is None:  # As when the weights changed while its plan was being made.
+                self._drop(context, False)
             if ticket is None or (plan := ticket.plan or self._load_plan(decision.ticket)) is None:
                 break  # Another thread has dropped it.
             ticket.plan = plan
@@ -234,6 +237,7 @@ class Function:
                     self._retreat_for_good(Fallback("", "", str(error), "report this as a bug in ovbridge"), context)
             del marks
         finally:
+            self._submitting = 0
             ffi.release(trace)
         self._poll()
         return recording.result
@@ -282,7 +286,7 @@ class Function:
         picked = set(map(id, self._gradients(recording.result))) if self._gradients else ()
         ending = {"gradients": [index for index, tensor in enumerate(recording.outputs) if id(tensor) in picked]}
         recording.finish(ending)
-        number = trace_document(recorder.handle)["ticket"]
+        number = self._submitting = trace_document(recorder.handle)["ticket"]
         self._tickets[number] = Ticket(context, recording, passes=passes)
         sides = [probe.recorder.handle for probe in probes]
         if side:
@@ -314,7 +318,8 @@ class Function:
                 self._tickets.pop(number, None)
 
     def _poll(self) -> None:
-        known, out = list(self._tickets), ffi.new("char**")
+        # The core does not list a trace while another thread is still submitting it.
+        known, out = [number for number in list(self._tickets) if abs(number) != self._submitting], ffi.new("char**")
         raise_if_set(lib.ovb_function_poll(self._handle, out))
         state = take_json(out)
         for number in known:

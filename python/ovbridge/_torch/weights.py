@@ -13,8 +13,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._torch import guard
-from ovbridge._torch.lending import lend_to_careless_readers
 from ovbridge._torch.locks import fork_safe_lock
 from ovbridge._torch.tensors import address, copy_of_storage, digest, oddity, placement, storage_id, torch_c, view_like
 
@@ -30,13 +30,24 @@ class _Mark:
 
 _marks: weakref.WeakValueDictionary[int, _Mark] = weakref.WeakValueDictionary()
 _lock = fork_safe_lock()  # Marking one storage from two threads would free it twice.
-lend_to_careless_readers()
 
 
 def _other_users(tensor: Tensor, known: int) -> bool:
     """Whether more than `known` tensors use this one's storage. The storage's Python object counts as a user."""
     storage = tensor.untyped_storage()
     return bool(torch_c._storage_Use_Count(storage._cdata) > known + 1)
+
+
+def _place_mark(tensor: Tensor) -> bool:
+    storage = ffi.cast("void*", storage_id(tensor))
+    try:
+        raise_if_set(lib.ovb_marking_begin(storage, ffi.cast("void*", torch_c._data_address(tensor))))
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:  # PyTorch did not allocate this memory.
+        return False
+    finally:
+        raise_if_set(lib.ovb_marking_end(storage))
+    return True
 
 
 def _mark(tensor: Tensor, known_users: int) -> _Mark | None:
@@ -51,9 +62,7 @@ def _mark(tensor: Tensor, known_users: int) -> _Mark | None:
     # `numpy()` makes a storage unresizable, and its array keeps a tensor alive through which it can write unseen.
     if storage.is_shared() or (not storage.resizable() and _other_users(tensor, known_users)):
         return None
-    try:
-        torch._lazy_clone(tensor.detach())
-    except RuntimeError:  # PyTorch did not allocate this memory.
+    if not (torch_c._is_cow_tensor(tensor) or _place_mark(tensor)):
         return None
     _marks[storage._cdata] = mark = _Mark(storage)
     return mark

@@ -156,6 +156,31 @@ public sealed class ServingTests : TorchTest
     }
 
     [Fact]
+    public void ThreadsReadTheSameMarkedWeightsAtOnce()
+    {
+        var model = Sequential(Enumerable.Range(0, 50).Select(_ => Linear(2, 2)));
+        model.eval();
+        Tensor[] weights = [.. model.parameters()];
+        float[] expected = [.. weights.Select(weight => weight.data<float>()[0])];
+        using var fast = model.Compile(Strict);
+        Tensor x = randn(2);
+        WarmUp(fast, () => fast.call(x));
+        using var together = new Barrier(2);
+        float[] Read() => [.. weights.Select(weight =>
+        {
+            together.SignalAndWait(TimeSpan.FromMinutes(1));
+            return weight.data<float>()[0];
+        })];
+
+        for (int round = 0; round < 20; round++)
+        {
+            Task<float[]> other = Task.Factory.StartNew(Read, TaskCreationOptions.LongRunning);
+            Assert.All([Read(), Wait(other)], found => Assert.Equal(expected, found));
+            Agree(model.call(x), Replay(fast, () => fast.call(x))); // This marks them again.
+        }
+    }
+
+    [Fact]
     public void BatchNormReadsLentWeightsForAStridedInput()
     {
         var model = BatchNorm1d(4);

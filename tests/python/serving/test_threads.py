@@ -112,17 +112,3 @@ def test_a_reset_during_calls_is_safe():
             results = pool.map(warm_up(fast, inputs[0]), inputs)
             ovbridge.reset()
             assert_agrees(list(results), [x * 2 for x in inputs])
-
-
-@pytest.mark.parametrize(
-    "make", [lambda: nn.LSTM(8, 8), lambda: nn.utils.parametrizations.weight_norm(nn.Linear(8, 8))]
-)
-def test_an_op_that_only_reads_a_weight_leaves_its_mark(make):
-    """Two threads that cleared one mark at once would free it twice."""
-    model, x = make().eval(), torch.randn(3, 2, 8)
-    expected = model(x)
-    on_openvino(model)
-    for weight in model.parameters():
-        torch._lazy_clone(weight.detach())
-    assert_agrees(model(x), expected)
-    assert all(map(torch._C._is_cow_tensor, model.parameters()))
