@@ -9,6 +9,7 @@ import torch
 from processes import run_python
 from support import StraightThrough, assert_agrees, assert_differ, randomise, replay_graphs, through_dynamo
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import ovbridge
@@ -271,6 +272,37 @@ def test_gradients_are_eagers(training):
             )
             assert_agrees(found, expected)
     assert report.replays, report
+
+
+def modes():
+    with torch.autocast("cpu"):  # The outermost one empties the cache of cast weights as it ends.
+        depth = torch.autocast_increment_nesting(), torch.autocast_decrement_nesting()
+    has_history = (torch.ones(1, requires_grad=True) * 2).grad_fn is not None
+    return depth, has_history, torch.is_autocast_enabled("cpu"), torch.backends.cuda.flash_sdp_enabled()
+
+
+@pytest.mark.parametrize(
+    "block", [lambda: torch.autocast("cpu"), torch.inference_mode, torch.no_grad, lambda: sdpa_kernel(SDPBackend.MATH)]
+)
+def test_an_error_inside_a_with_block_ends_its_mode(block):
+    def function(x, index):
+        with block():
+            return x.index_select(0, index)
+
+    before, fast = modes(), through_dynamo(function, fullgraph=True, options={})
+    with pytest.raises(IndexError):
+        fast(torch.randn(3), torch.tensor([3]))
+    assert modes() == before
+
+
+@pytest.mark.filterwarnings("ignore:Part of this model")
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd])
+def test_a_symbolic_trace_that_stops_inside_a_transform_leaves_it(transform):
+    function, before = torch.vmap(transform(lambda row: row.sin().square().sum())), modes()
+    fast = through_dynamo(function, dynamic=True, options={})
+    for x in torch.randn(2, 4, 3):
+        assert_agrees(fast(x), function(x))
+    assert modes() == before
 
 
 def test_threads_get_their_own_results():

@@ -18,6 +18,7 @@ from ovbridge._torch.backend_calibration import calibrate_graphs_with
 from ovbridge._torch.backend_caller import Caller, mark_dynamic
 from ovbridge._torch.backend_graph import BoundGraph, Placeholder, placeholders_of
 from ovbridge._torch.function import Function
+from ovbridge._torch.fx_blocks import closing_blocks, has_blocks
 from ovbridge._torch.locks import fork_safe_lock
 
 # A tensor that a module keeps replacing, such as a running state, is no weight.
@@ -39,7 +40,8 @@ def backend(
     Function(graph, core_options(options))  # Refuses wrong options.
     placeholders = placeholders_of(graph)
     mark_dynamic(options.get("dynamic") or {}, placeholders, example_inputs)
-    return CompiledGraph(graph, placeholders, options)
+    compiled = CompiledGraph(graph, placeholders, options)
+    return closing_blocks()(compiled.__call__) if has_blocks(graph) else compiled
 
 
 def reset() -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ovbridge._torch.calls import Call, Tag, substituted
+from ovbridge._torch.fx_blocks import closing_blocks
 from ovbridge._torch.monitor import is_tracing
 from ovbridge._torch.recorder import Stopped
 from ovbridge._torch.recording import Recording
@@ -142,6 +143,7 @@ class SideTrace:
                 torch.set_grad_enabled(torch.is_grad_enabled()),
                 torch_c._AutoDispatchBelowAutograd(),
                 size_oblivious(True),
+                closing_blocks(),
             ):
                 self.recording.run(subject.function)
             recorder.script.add("return", (self.recording.outputs, self.recording.sizes))
