@@ -23,7 +23,8 @@ bool Function::is_tuning(const Attempt& attempt) {
 void Function::open_gate(Attempt& attempt) const {
   const trace::Trace& trace = *attempt.candidate.value().trace;
   const bool has_ended_in_float = attempt.gate != nullptr && attempt.gate->verdict();
-  if (!has_ended_in_float && !plan::is_quantized(trace)) attempt.gate = tuner_->open_gate(!trace.gradients.empty());
+  if (!has_ended_in_float && !plan::is_quantized(trace))
+    attempt.gate = tuner_->open_gate(!trace.gradients.empty(), input_tensors(*attempt.trace));
 }
 
 Decision Function::judge(Attempt& attempt, std::span<const Tensor> results, const std::optional<std::string>& failure) {

@@ -87,7 +87,7 @@ double tune_file(Region& region, const Dataflow& flow, const trace::Trace& eager
     return options.max_error;
   }
   tuner.require_calibration();
-  const std::shared_ptr<precision::Gate> gate = tuner.open_gate(false);
+  const std::shared_ptr<precision::Gate> gate = tuner.open_gate(false, examples);
   if (gate == nullptr) return 0;
   Region tuned = region;
   const auto open =

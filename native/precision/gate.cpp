@@ -85,7 +85,8 @@ void Gate::start(const std::string& basis, uint64_t inputs) {
   if (!basis.empty()) terms_.basis = basis;
   if (!options_.cache_dir.empty()) {
     std::string identity = text(inputs, ' ', terms_.max_error);
-    for (const Recipe& candidate : terms_.candidates) identity += text(' ', name(candidate.precision));
+    for (const Recipe& candidate : terms_.candidates)
+      identity += text(' ', name(candidate.precision), nlohmann::json(candidate.in_float).dump());
     for (const auto& [key, known] : sites_) identity += text(' ', key, ' ', known.site.cost);
     cache_key_.emplace("precision", options_).add(identity);
     // An earlier search's answer is measured again, but not timed.

@@ -1,12 +1,23 @@
 #include "precision/tuner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/precision.h"
 #include "runtime/devices.h"
 
 namespace ovb::precision {
+namespace {
+
+// As in a warm-up. Any weights give the same products then, so no error shows.
+bool are_zeros(std::span<const Tensor> inputs) {
+  return !inputs.empty() && std::ranges::all_of(inputs, [](const Tensor& input) {
+    return is_float(dtype(input)) && range_of(input).magnitude() == 0;
+  });
+}
+
+}  // namespace
 
 Gate::Terms first_terms(const Options& options, bool calibrated, bool trains) {
   Gate::Terms terms{.max_error = options.max_error, .timed = options.precision == Precision::automatic};
@@ -52,7 +63,7 @@ void Tuner::require_calibration() const {
               "inputs, or use int8-weights, which needs none.");
 }
 
-std::shared_ptr<Gate> Tuner::open_gate(bool trains) const {
+std::shared_ptr<Gate> Tuner::open_gate(bool trains, std::span<const Tensor> inputs) const {
   if (rehearsal_ != nullptr) return rehearsal_;
   if (options_.precision == Precision::f32) return nullptr;
   const std::scoped_lock lock(mutex_);
@@ -63,6 +74,12 @@ std::shared_ptr<Gate> Tuner::open_gate(bool trains) const {
       terms.notes.emplace_back(
           "The weights have changed, and `calibration` was an iterator that is used up. Pass a "
           "list or a DataLoader, which can be read again.");
+    }
+    if (!terms.candidates.empty() && std::isfinite(terms.max_error) && are_zeros(inputs)) {
+      terms.candidates.clear();
+      terms.notes.emplace_back(
+          "The traced inputs are all zeros, which hide the error of a lower precision. Begin with typical inputs, or "
+          "pass `calibration`.");
     }
     return std::make_shared<Gate>(options_, std::move(terms));
   }

@@ -35,8 +35,8 @@ class Tuner {
 
   // Throws Error(OVB_CODE_INVALID_ARGUMENT) if the precision needs a calibration that the host has not made.
   void require_calibration() const;
-  // Null where float32 was asked for.
-  std::shared_ptr<Gate> open_gate(bool trains) const;
+  // Null where float32 was asked for. `inputs` are those of the traced call.
+  std::shared_ptr<Gate> open_gate(bool trains, std::span<const Tensor> inputs) const;
   // Whether a plan with the layers that the gate has met must wait for a new calibration.
   bool defers(const Gate& gate);
   // What a report says of a plan that the gate has decided on.

@@ -68,6 +68,13 @@ def test_a_warm_up_on_other_values_has_no_say():
     assert fast.report().precision == "int8" and not fast.report().kept_in_float
 
 
+def test_without_calibration_a_warm_up_on_zeros_opens_no_gate(caplog):
+    model, x = with_a_sensitive_layer(), torch.randn(16, 64)
+    fast = warm_up(on_openvino(model, precision="int8-weights"), torch.zeros(16, 64))
+    assert_agrees(replay(fast, x), model(x))
+    assert fast.report().precision == "f32" and "all zeros" in caplog.text
+
+
 def test_a_metric_takes_the_place_of_the_l2_error():
     model, seen = with_a_sensitive_layer(), []
     data = [(x, model(x).argmax(1)) for x in noise(64, 64, count=8)]
@@ -136,3 +143,15 @@ def test_the_cache_spares_a_second_search(tmp_path, caplog):
         fast = warm_up(on_openvino(model, precision="int8-weights", cache_dir=tmp_path), x)
     assert fast.report().kept_in_float == ["4"] and caplog.text.count("Compiled a network") == 1
     assert_approximates(replay(fast, x), model(x))
+
+
+def test_the_cache_does_not_undo_a_stricter_calibration(tmp_path):
+    model, data = mlp(), noise(16, 64)
+
+    def report(metric):
+        options = {"precision": "int8", "calibration": data, "metric": metric, "cache_dir": tmp_path}
+        return warm_up(on_openvino(model, **options), data[0]).report()
+
+    lenient = report(error)
+    strict = report(lambda actual, expected: error(actual, expected) * MAX_ERROR / lenient.error * 1.1)
+    assert not lenient.kept_in_float and strict.kept_in_float
