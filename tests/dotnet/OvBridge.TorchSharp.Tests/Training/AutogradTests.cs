@@ -175,6 +175,26 @@ public sealed class AutogradTests : TrainingTest
     }
 
     [Fact]
+    public void ARetainedGraphServesTwoLossesUntilItsInputIsOverwritten()
+    {
+        (Model model, Model twin) = Pair(Dense);
+        using var fast = model.Compile(Strict);
+        static Step Twice(Model net) => (x, target) =>
+        {
+            Tensor input = x.clone(), output = net.call(input), loss = Loss(output, target);
+            loss.backward(retain_graph: true);
+            output.square().mean().backward(retain_graph: true);
+            input.mul_(2);
+            Tensor[] first = [net.parameters().First()];
+            Assert.Contains("inplace", Assert.Throws<ExternalException>(() => loss.backward(inputs: first)).Message);
+            return loss.detach();
+        };
+
+        Compare(model, Twice(fast), twin, Twice(twin));
+        AssertOnOpenVino(fast.Report(), "aten::tanh_backward");
+    }
+
+    [Fact]
     public void BackwardOutlivesTheCompiledModel()
     {
         Model model = Dense();

@@ -48,6 +48,61 @@ public sealed class StepTests : TrainingTest
         Compare(model, Loop(model, resumed), twin, Loop(twin, theirs), steps: 2);
     }
 
+    [Theory]
+    [InlineData(true)]
+    [InlineData(false)]
+    public void RollingBackToACheckpointWithALayerThatIsUsedTwice(bool whole)
+    {
+        (Model model, Model twin) = Pair(() => new Net<Tensor>(
+            (parts, x) => parts[1].call(parts[0].call(parts[0].call(x).tanh())), Linear(6, 6), Dense()));
+        (OptimizerHelper ours, OptimizerHelper theirs) = (optim.Adam(model.parameters()), optim.Adam(twin.parameters()));
+        using var step = model.CompileStep(Loss, ours, Strict);
+        using var fast = model.Compile(Strict);
+        (Step compiled, Step eager) = (whole ? step.call : Loop(fast, ours), Loop(twin, theirs));
+        Compare(model, compiled, twin, eager, steps: 3);
+        using var saved = new MemoryStream();
+        twin.save(new BinaryWriter(saved));
+        theirs.save_state_dict(new BinaryWriter(saved));
+        Compare(model, compiled, twin, eager, steps: 2);
+        foreach ((Model net, OptimizerHelper optimizer) in new[] { (model, ours), (twin, theirs) })
+        {
+            using var reader = new BinaryReader(new MemoryStream(saved.ToArray()));
+            net.load(reader);
+            optimizer.load_state_dict(reader);
+        }
+
+        Compare(model, compiled, twin, eager, steps: 3);
+        AssertOnOpenVino(whole ? step.Report() : fast.Report(), "aten::tanh_backward");
+    }
+
+    // On a CPU without units for bf16, OpenVINO computes it as f32.
+    [Theory]
+    [InlineData(true)]
+    [InlineData(false)]
+    public void Bf16TrainsFloat32MasterWeights(bool whole)
+    {
+        (Model model, Model twin) = Pair(Dense);
+        OptimizerHelper optimizer = Sgd(model.parameters());
+        using var step = model.CompileStep(Loss, optimizer, Strict with { Precision = "bf16" });
+        using var fast = model.Compile(Strict with { Precision = "bf16" });
+        (Step ours, Step eager) = (whole ? step.call : Loop(fast, optimizer), Loop(twin, Sgd(twin.parameters())));
+        for (int i = 0; i < 10; i++)
+        {
+            (Tensor x, Tensor target) = (randn(8, 6), randint(3, [8]));
+            Assert.Equal(eager(x, target).ToDouble(), ours(x, target).ToDouble(), 0.05);
+        }
+
+        Report report = whole ? step.Report() : fast.Report();
+        Assert.True(report.Replays >= 4, report.ToString());
+        Assert.True(report.Precision == "bf16" || report.Notes.Contains("This CPU has no bf16 arithmetic."), $"{report}");
+        foreach ((Tensor weight, Tensor expected) in model.parameters().Zip(twin.parameters()))
+        {
+            Assert.Equal((float32, float32), (weight.dtype, weight.grad.dtype));
+            Assert.True(weight.allclose(expected, rtol: 0, atol: 0.05 * Largest(expected)));
+            Assert.False(weight.allclose(weight.to(bfloat16).to(float32), rtol: 0, atol: 0));
+        }
+    }
+
     [Fact]
     public void ExposesTheOutputAndTheNorm()
     {
