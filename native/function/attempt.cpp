@@ -1,16 +1,13 @@
-// From a finished trace to a published plan: confirm it, generalise it, compile it and verify it.
+// From a finished trace to a published plan: confirm it, generalise it and compile it.
 #include <algorithm>
 #include <utility>
 
-#include "base/distance.h"
 #include "function/function.h"
-#include "plan/inference_failure.h"
 #include "plan/tuning.h"
 #include "trace/compare.h"
 #include "trace/generalise.h"
 #include "trace/pins.h"
 #include "train/backward.h"
-#include "train/gradient_check.h"
 
 namespace ovb::function {
 namespace {
@@ -23,26 +20,14 @@ constexpr size_t kMaxPending = 8;
 constexpr size_t kMaxPlans = 12;          // Each holds its own copy of the weights.
 constexpr size_t kPlansWithoutProof = 2;  // As for a full batch and the last one.
 constexpr size_t kMaxConfirmedShapes = 1 << 16;
-constexpr int kMaxAmendments = 8;
-constexpr int kMaxUnlikeGradients = 3;
 constexpr int kWeightChangesBeforeUnfolding = 3;
 // A branch has few paths, and each may earn its plan. Other values seldom come back.
 constexpr double kMaxMisses = 10;
 constexpr double kCostOfDataMiss = 3;
 
-bool is_dynamic(const Trace& trace) { return Signature(trace).symbol_count() > 0; }
-
 // Why `known` is not the program that `fresh` shows, if it is not.
 std::optional<Divergence> compare_at(const Variant& known, const Trace& fresh) {
   return compare(*known.trace, Signature(*known.trace).symbols(input_tensors(fresh)), fresh);
-}
-
-// Whether the results are so close to eager's that those of later calls will keep the promise too.
-bool has_margin(std::span<const Tensor> results, const std::vector<trace::Result>& expected) {
-  constexpr double kMostError = 5e-5;  // Half of the promise.
-  return std::ranges::equal(results, expected, [](const Tensor& actual, const trace::Result& result) {
-    return dtype(actual) != DType::f32 || relative_error(actual, result.eager) <= kMostError;
-  });
 }
 
 bool has_dense_inputs(const Trace& trace, const plan::Program& program) {
@@ -63,9 +48,8 @@ std::optional<Attempt> Function::begin(int64_t key, const std::vector<trace::Inp
   if (tracing_.exchange(true)) return std::nullopt;
   on_trial_.reset();
   Context& known = context(key);
-  const auto is_static = [](const Variant& variant) { return variant.plan->signature().symbol_count() == 0; };
   Request request =
-      known.shapes.traced(tensors, declared, symbolic_host, std::ranges::any_of(known.variants, is_static));
+      known.shapes.traced(tensors, declared, symbolic_host, !std::ranges::all_of(known.variants, &Variant::is_dynamic));
   // Later traces are of other values or paths, which must come back before they are worth a compile.
   const bool trusted =
       code == Code::graph ? known.variants.size() < kPlansWithoutProof : code == Code::pure && tickets_ == 0;
@@ -162,7 +146,7 @@ Decision Function::match(Attempt& attempt) {
       return variant.ticket == 1 && variant.trace->graph.nodes.size() > trace.graph.nodes.size();
     };
     const auto agrees = [&](const Variant& variant) {
-      if (is_dynamic(*variant.trace) || !Signature(*variant.trace).accepts(inputs)) return false;
+      if (variant.is_dynamic() || !Signature(*variant.trace).accepts(inputs)) return false;
       if (attempt.code == Code::graph) return true;
       const std::optional<Divergence> found = compare_at(variant, trace);
       if (found && found->kind == Divergence::Kind::host_state && set_something_up(variant)) return false;
@@ -208,7 +192,7 @@ Decision Function::build(Attempt& attempt) try {
   }();
   plan::Regions regions(trace, options_, folds ? plan::Purpose::folded : plan::Purpose::unfolded, attempt.lessons);
   const std::vector<Fallback> declined = backward.declined(regions);
-  if (!options_.fallback && !declined.empty() && is_dynamic(trace)) return reject(attempt, declined.front());
+  if (!options_.fallback && !declined.empty() && candidate.is_dynamic()) return reject(attempt, declined.front());
   raise_if_no_fallback(declined);
   if (!declined.empty()) reporter_->warn(declined.front());
   if (regions.by_stage().empty() && options_.placement == Placement::fastest) {
@@ -249,59 +233,10 @@ Decision Function::build(Attempt& attempt) try {
 }
 
 Decision Function::reject(Attempt& attempt, Fallback reason) {
-  if (!is_dynamic(*attempt.candidate.value().trace)) return retreat(attempt, std::move(reason));
+  if (!attempt.candidate.value().is_dynamic()) return retreat(attempt, std::move(reason));
   reason.cause = "one plan cannot serve sizes that vary: " + reason.cause;
   if (attempt.request.declared) reporter_->placed({{}, {std::move(reason)}});
   return match(attempt);
-}
-
-// With a small batch, one value on the other side of a kink can move all the gradients before it.
-bool Function::try_another_batch(const Attempt& attempt) {
-  const std::lock_guard lock(mutex_);
-  Context& known = context(attempt.context);
-  if (++known.unlike_gradients >= kMaxUnlikeGradients) return false;
-  known.pending.push_back({attempt.ticket, attempt.trace});
-  return true;
-}
-
-Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure) {
-  if (!attempt.candidate || !attempt.candidate->plan) {
-    throw Error(OVB_CODE_INVALID_ARGUMENT, "Expected a trace whose plan waits to be verified.");
-  }
-  {
-    const std::lock_guard lock(mutex_);
-    on_trial_.reset();
-  }
-  if (const auto fault = plan::take_inference_failure(); fault && failure)
-    return reject(attempt, inference_fallback(*fault));
-  const plan::Lessons learnt = attempt.candidate->plan->trial_lessons();
-  if (learnt.on_host.size() + learnt.unlimited.size() > 0 && attempt.amendments++ < kMaxAmendments) {
-    attempt.lessons.on_host.insert(learnt.on_host.begin(), learnt.on_host.end());
-    attempt.lessons.unlimited.insert(learnt.unlimited.begin(), learnt.unlimited.end());
-    return build(attempt);
-  }
-  const std::vector<trace::Result>& expected = attempt.trace->results;
-  if (!failure && results.size() != expected.size()) failure = "it has other results than eager";
-  if (is_tuning(attempt)) return judge(attempt, results, failure);
-  // A value near the middle of a quantizer's step may round either way.
-  const bool is_close = !failure && plan::is_quantized(*attempt.trace) &&
-                        plan::trial_error(*attempt.trace, expected, results) <= options_.max_error;
-  const train::GradientCheck check(*attempt.trace);
-  for (size_t i = 0; !failure && !is_close && i < expected.size(); ++i) {
-    if (const auto why = check.difference(results[i], expected[i]))
-      failure = text("result ", i, " is not eager's: ", *why);
-    if (failure && attempt.trace->gradients.contains(expected[i].value) && try_another_batch(attempt)) return {};
-  }
-  if (attempt.candidate->plan->program().accelerated && (failure || !has_margin(results, expected))) {
-    attempt.lessons.plain = true;
-    return build(attempt);
-  }
-  if (failure) {
-    return reject(attempt, {.cause = "the compiled program failed its check against eager: " + *failure,
-                            .remedy = "find the op with disabled_ops; the model may be too sensitive to rounding"});
-  }
-  publish(attempt);
-  return {};
 }
 
 void Function::publish(Attempt& attempt) {
@@ -317,11 +252,11 @@ void Function::publish(Attempt& attempt) {
   Context& known = context(attempt.context);
   variant.last_used = clock_;
   // Static plans are faster, so they are tried first. A newer guess at a dynamic plan replaces the older.
-  const bool dynamic = variant.plan->signature().symbol_count() > 0;
+  const bool dynamic = variant.is_dynamic();
   if (variant.confirmed)
     std::erase_if(known.variants, [](const Variant& other) { return other.confirmed.has_value(); });
-  const auto place = std::ranges::find_if(
-      known.variants, [&](const Variant& other) { return !dynamic && other.plan->signature().symbol_count() > 0; });
+  const auto place =
+      std::ranges::find_if(known.variants, [&](const Variant& other) { return !dynamic && other.is_dynamic(); });
   known.variants.insert(place, std::move(variant));
   drop_spare_plans(known);
 

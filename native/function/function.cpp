@@ -83,7 +83,7 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
     if (!signature.accepts(inputs)) continue;
     if (variant.confirmed && !variant.confirmed->contains(all_sizes(inputs))) return {OVB_ACTION_TRACE};
     if (skipped++ < attempt) continue;
-    const bool may_promote = signature.symbol_count() > 0 && options_.dynamic.empty() && attempt == 0;
+    const bool may_promote = variant.is_dynamic() && options_.dynamic.empty() && attempt == 0;
     if (may_promote && known.shapes.is_common(inputs)) return {OVB_ACTION_TRACE};
 
     const double wear = attempt == 0 ? kWearPerReplay : 0;
@@ -117,13 +117,12 @@ void Function::end() {
 
 // Each plan has its own copy of the weights, so memory would grow with the number of common shapes.
 void Function::drop_spare_plans(Context& known) {
-  const auto is_dynamic = [](const Variant& variant) { return variant.plan->signature().symbol_count() > 0; };
   std::vector<const Variant*> spare;
   for (const Variant& variant : known.variants) {
     const auto covers = [&](const Variant& other) {
-      return is_dynamic(other) && other.plan->signature().accepts(input_tensors(*variant.trace));
+      return other.is_dynamic() && other.plan->signature().accepts(input_tensors(*variant.trace));
     };
-    if (!is_dynamic(variant) && std::ranges::any_of(known.variants, covers)) spare.push_back(&variant);
+    if (!variant.is_dynamic() && std::ranges::any_of(known.variants, covers)) spare.push_back(&variant);
   }
   std::ranges::sort(spare, std::greater(), &Variant::ticket);
   std::set<int64_t> dropped;

@@ -25,6 +25,10 @@ struct Variant {
   int64_t last_used = 0;
   // A guess from traces at other sizes serves a size only after a trace at that size has agreed with it.
   std::optional<std::set<Ints>> confirmed = {};
+
+  bool is_dynamic() const {
+    return (plan ? plan->signature().symbol_count() : trace::Signature(*trace).symbol_count()) > 0;
+  }
 };
 
 // What the host knows about the code that it traces.
@@ -105,6 +109,7 @@ class Function {
   Decision judge(Attempt& attempt, std::span<const Tensor> results, const std::optional<std::string>& failure);
   Decision reject(Attempt& attempt, Fallback reason);
   bool try_another_batch(const Attempt& attempt);
+  Decision check(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure);
   void publish(Attempt& attempt);
   static void drop_spare_plans(Context& known);
 

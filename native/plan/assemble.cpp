@@ -1,11 +1,10 @@
 // Lays out the steps of a plan, and the slots that carry tensors between them.
 #include <algorithm>
 
+#include "plan/compiler.h"
 #include "plan/plan.h"
 #include "plan/tuning.h"
-#include "report/dump.h"
 #include "rewrite/rewrite.h"
-#include "runtime/model.h"
 #include "trace/view_steps.h"
 
 namespace ovb::plan {
@@ -19,8 +18,9 @@ class Assembler {
         schedule_(&regions.schedule()),
         options_(&options),
         gate_(std::move(gate)),
-        slots_(trace.graph, -1),
-        dump_(options, trace) {}
+        slots_(trace.graph, -1) {
+    program_.compiler = std::make_shared<Compiler>(options, trace, regions.lessons());
+  }
 
   Program run() {
     for (size_t i = 0; i < trace_->externals.size(); ++i) {
@@ -47,7 +47,7 @@ class Assembler {
     program_.output_sizes = trace_->output_sizes;
     program_.summary = regions_->summary();
     release_slots();
-    dump_.plan(program_);
+    program_.compiler->dump().plan(program_);
     return std::move(program_);
   }
 
@@ -140,18 +140,12 @@ class Assembler {
     }
     for (const ValueId id : region.outputs) step.outputs.push_back(end(id));
     if (!network.outputs.empty()) {
-      dump_.lowered(network);
+      const auto compile = [compiler = program_.compiler, number = program_.compiler->dump().lowered(network)](
+                               Network chosen) { return compiler->compile(std::move(chosen), number); };
       rewrite::simplify(network);
-      std::optional<rewrite::Machine> machine = runtime::machine_for_rewrites(*options_);
-      if (regions_->lessons().plain || is_quantized(*trace_)) machine.reset();
-      step.open = open_region(region, regions_->flow(), gate_, [machine, options = *options_](Network full) {
-        if (machine) rewrite::accelerate(full, *machine);
-        return runtime::Model::compile(full, options);
-      });
+      step.open = open_region(region, regions_->flow(), gate_, compile);
       if (step.open != nullptr) step.rival.reset();
-      if (machine && step.open == nullptr) program_.accelerated |= rewrite::accelerate(network, *machine);
-      dump_.rewritten(network);
-      if (step.open == nullptr) step.model = runtime::Model::compile(network, *options_);
+      if (step.open == nullptr) step.model = compile(network);
       program_.has_regions = true;
     }
     for (size_t i = 0; i < region.probes.size(); ++i) {
@@ -188,7 +182,6 @@ class Assembler {
   const Options* options_;
   std::shared_ptr<precision::Gate> gate_;
   ByValue<Slot> slots_;
-  report::Dump dump_;
   std::multimap<ValueId, const trace::Check*> checks_;
   Program program_;
 };

@@ -125,11 +125,11 @@ Drafted export_model(const trace::Trace& program, const trace::Trace& eager, std
   if (runner == Runner::libtorch) return {std::move(draft)};
 
   Region& region = regions.by_stage().at(1);
-  dump.lowered(region.network);
+  const int number = dump.lowered(region.network);
   rewrite::simplify(region.network);
   Summary summary = regions.summary();
   double allowed_error = tune_file(region, regions.flow(), eager, inputs, tuner, summary);
-  dump.rewritten(region.network);
+  dump.rewritten(region.network, number);
   if (options.f16_weights) {
     rewrite::store_weights_as_f16(region.network);
     allowed_error = std::max(allowed_error, options.max_error);

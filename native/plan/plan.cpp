@@ -108,7 +108,7 @@ void Plan::publish() {
   for (Step& step : program_.steps) {
     auto* core = std::get_if<CoreStep>(&step.work);
     if (core != nullptr && core->open && !core->open->is_rehearsal())
-      core->model = std::exchange(core->open, {})->model();
+      core->model = std::exchange(core->open, {})->final_model();
   }
   published_ = true;
 }

@@ -19,6 +19,7 @@ class Region;
 
 namespace ovb::plan {
 
+class Compiler;
 class Plan;
 
 using Slot = int32_t;
@@ -69,7 +70,7 @@ struct Program {
   Shape output_sizes;
   bool random = false;
   bool has_regions = false;
-  bool accelerated = false;  // By rewrite::accelerate.
+  std::shared_ptr<Compiler> compiler;
   Summary summary;
 };
 

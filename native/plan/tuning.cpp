@@ -37,7 +37,7 @@ std::vector<Port> decisive_outputs(const Region& region, const Dataflow& flow) {
 
 std::shared_ptr<precision::Region> open_region(Region& region, const Dataflow& flow,
                                                const std::shared_ptr<precision::Gate>& gate,
-                                               precision::Region::Compile compile_float) {
+                                               precision::Region::Compile compile) {
   if (gate == nullptr || gate->verdict()) return nullptr;
   precision::Survey survey = precision::survey(region.network, decisive_outputs(region, flow), gate->options());
   gate->meet(survey);
@@ -49,7 +49,7 @@ std::shared_ptr<precision::Region> open_region(Region& region, const Dataflow& f
     region.network = survey.network;
   }
   if (gate->terms().rehearsal) precision::copy_constants(survey);
-  return std::make_shared<precision::Region>(std::move(survey), gate, std::move(compile_float));
+  return std::make_shared<precision::Region>(std::move(survey), gate, std::move(compile));
 }
 
 bool is_quantized(const trace::Trace& trace) {

@@ -10,7 +10,7 @@ namespace ovb::plan {
 // Null if the region has nothing that a lower precision applies to. It may gain a probe, and its network an output.
 std::shared_ptr<precision::Region> open_region(Region& region, const Dataflow& flow,
                                                const std::shared_ptr<precision::Gate>& gate,
-                                               precision::Region::Compile compile_float);
+                                               precision::Region::Compile compile);
 
 // Whether the program comes with quantize and dequantize ops of its own, as PT2E's do.
 bool is_quantized(const trace::Trace& trace);

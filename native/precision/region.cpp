@@ -60,10 +60,8 @@ void expose_floats(Network& network) {
 
 }  // namespace
 
-Region::Region(Survey survey, std::shared_ptr<Gate> gate, Compile compile_float)
-    : gate_(std::move(gate)),
-      quantizer_(std::move(survey), gate_->terms().statistics),
-      compile_float_(std::move(compile_float)) {}
+Region::Region(Survey survey, std::shared_ptr<Gate> gate, Compile compile)
+    : gate_(std::move(gate)), quantizer_(std::move(survey), gate_->terms().statistics), compile_(std::move(compile)) {}
 
 void Region::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, bool is_verifying) {
   const Gate::Task task = gate_->task();
@@ -88,7 +86,7 @@ std::vector<bool> Region::low_sites() const {
 Network Region::network() { return quantizer_.lowered(gate_->precision(), low_sites()); }
 
 Region::Model Region::float_model() {
-  if (float_model_ == nullptr) float_model_ = compile_float_(quantizer_.survey().network);
+  if (float_model_ == nullptr) float_model_ = compile_(quantizer_.survey().network);
   return float_model_;
 }
 
@@ -97,11 +95,14 @@ Region::Model Region::model() {
   if (std::ranges::count(recipe.second, true) == 0) return float_model();
   if (low_model_ == nullptr || recipe != low_recipe_) {
     low_model_.reset();
-    low_model_ = runtime::Model::compile(network(), gate_->options());
+    low_model_ = compile_(network());
     low_recipe_ = std::move(recipe);
   }
   return low_model_;
 }
+
+// A dump shows the network that was compiled last, which may be one that has lost.
+Region::Model Region::final_model() { return gate_->options().dump_dir.empty() ? model() : compile_(network()); }
 
 void Region::observe(std::span<const Tensor> inputs, std::span<const Tensor> outputs, bool records) {
   if (!gate_->considers(Precision::int8)) return float_model()->run(inputs, outputs);

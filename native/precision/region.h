@@ -12,8 +12,8 @@ class Region {
   using Model = std::shared_ptr<const runtime::Model>;
   using Compile = std::function<Model(Network)>;
 
-  // `compile_float` gives the model that the region would be without the gate, which is the one to beat.
-  Region(Survey survey, std::shared_ptr<Gate> gate, Compile compile_float);
+  // `compile` treats a network as it would be without the gate, so what stays in float32 is as fast as ever.
+  Region(Survey survey, std::shared_ptr<Gate> gate, Compile compile);
 
   // As Model::run.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, bool is_verifying);
@@ -21,9 +21,10 @@ class Region {
   bool is_rehearsal() const { return gate_->terms().rehearsal; }
   // As the gate's recipe has it.
   Network network();
-  Model model();
+  Model final_model();
 
  private:
+  Model model();
   std::vector<bool> low_sites() const;
   Model float_model();
   void observe(std::span<const Tensor> inputs, std::span<const Tensor> outputs, bool records);
@@ -32,7 +33,7 @@ class Region {
 
   std::shared_ptr<Gate> gate_;
   Quantizer quantizer_;
-  Compile compile_float_;
+  Compile compile_;
   Model float_model_;
   std::optional<Observer> observer_;
   Model observing_model_;

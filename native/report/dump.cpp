@@ -90,7 +90,7 @@ std::string listing(const plan::Program& program) {
     if (i == program.commit) out += "commit\n";
     if (const auto* node = std::get_if<Node>(&program.steps[i].work)) {
       out += text(listed(node->results, tensor_name), " = framework ", call_of(*node));
-    } else if (const auto& step = std::get<plan::CoreStep>(program.steps[i].work); step.model != nullptr) {
+    } else if (const auto& step = std::get<plan::CoreStep>(program.steps[i].work); step.has_region()) {
       out += text(listed(step.outputs, slot), " = region-", ++regions, "(", listed(step.inputs, slot), ")\n");
     } else {
       out += text("check ", listed(step.inputs, slot), "\n");
@@ -122,13 +122,15 @@ Dump::Dump(const Options& options, const trace::Trace& trace) : folder_(options.
   });
 }
 
-void Dump::lowered(const Network& network) {
-  attempt([&] { save(folder_ / text("2-lowered-region-", ++region_, ".xml"), write::to_ir(network).xml); });
+int Dump::lowered(const Network& network) {
+  ++region_;
+  attempt([&] { save(folder_ / text("2-lowered-region-", region_, ".xml"), write::to_ir(network).xml); });
+  return region_;
 }
 
-void Dump::rewritten(const Network& network) {
+void Dump::rewritten(const Network& network, int region) {
   attempt([&] {
-    write::Draft draft(folder_ / text("3-rewritten-region-", region_, ".xml"), /*overwrite=*/true);
+    write::Draft draft(folder_ / text("3-rewritten-region-", region, ".xml"), /*overwrite=*/true);
     write::save_ir(write::to_ir(network), draft);
     draft.publish();
   });

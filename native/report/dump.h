@@ -12,9 +12,9 @@ class Dump {
  public:
   Dump(const Options& options, const trace::Trace& trace);
 
-  // Each region in turn goes through both.
-  void lowered(const Network& network);
-  void rewritten(const Network& network);
+  // Gives the region's number.
+  int lowered(const Network& network);
+  void rewritten(const Network& network, int region);  // Replaces an earlier one.
   void plan(const plan::Program& program);
 
  private:

@@ -10,7 +10,8 @@ namespace {
 bool ignores_positions(const Pass& pass, const Layer& layer) {
   // A PReLU with more slopes takes the second dimension for the channels.
   if (layer.type == "PReLU") return element_count(pass.type(layer.inputs[1]).shape) == 1;
-  return is_elementwise(layer) && layer.outputs.front().dtype == DType::f32;
+  // A quantizer must stay next to the layer that reads it, for the plugin to run that on integers.
+  return is_elementwise(layer) && layer.type != "FakeQuantize" && layer.outputs.front().dtype == DType::f32;
 }
 
 // With more dimensions, the plugin would take the second for the channels, and reorder it to the end and back.

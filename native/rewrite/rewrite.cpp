@@ -15,8 +15,9 @@ void simplify(Network& network) {
   Pass::run(network, std::array{separate_kernels()});
 }
 
-bool accelerate(Network& network, const Machine& machine) {
-  if (network.arithmetic != DType::f32 || !tile_convolutions(network, machine)) return false;
+bool accelerate(Network& network, const Machine& machine, Rounding rounding) {
+  if (network.arithmetic != DType::f32 || rounding == Rounding::kept || !tile_convolutions(network, machine))
+    return false;
   Pass::run(network, std::array{separate_kernels()});
   return true;
 }

@@ -13,8 +13,11 @@ struct Machine {
   int64_t threads = 1;
 };
 
+// Whether a rewrite may take another route to a result, whose last bits then differ.
+enum class Rounding : uint8_t { kept, free };
+
 // Rewrites of a simplified network that lean on the CPU plugin, and on the limits of its inputs being checked.
-// They round differently. False if none of them pays.
-bool accelerate(Network& network, const Machine& machine);
+// Gives whether it now rounds differently.
+bool accelerate(Network& network, const Machine& machine, Rounding rounding);
 
 }  // namespace ovb::rewrite

@@ -118,3 +118,21 @@ def test_tiles_are_given_up_where_they_cost_too_much_accuracy(tmp_path):
     assert_replays_like_eager(layer, make, dump_dir=tmp_path, threads=1)
     assert sum("GroupConvolution" in path.read_text() for path in tmp_path.rglob("*rewritten*.xml")) == 1
     assert tiled(tmp_path) == 0
+
+
+@torch.no_grad()
+def test_layer_that_stays_in_float_under_int8_gets_tiles(tmp_path):
+    edges = nn.Conv2d(WIDE, WIDE, 3, bias=False)
+    model = nn.Sequential(edges, nn.ReLU(), nn.Conv2d(WIDE, 16, 1)).eval()
+
+    def make():
+        return torch.randn(1, WIDE, 16, 16) + torch.randn(1, WIDE, 1, 1) * 300
+
+    edges.weight -= edges.weight.mean((2, 3), keepdim=True)  # It reads small steps on large offsets, which int8 loses.
+    fast = on_openvino(model, precision="int8", calibration=[make() for _ in range(32)], dump_dir=tmp_path, threads=1)
+    x = make()
+    actual, expected = replay(warm_up(fast, x), x), model(x)
+    assert fast.report().precision == "int8"
+    assert (actual - expected).norm() < 0.05 * expected.norm()
+    assert tiled(tmp_path) == 1
+    assert "FakeQuantize" in max(tmp_path.rglob("*rewritten*.xml")).read_text()
