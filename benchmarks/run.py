@@ -17,6 +17,7 @@ import interfaces
 import precision
 import scaling
 import sentences
+import small_calls
 import suite
 import table
 import tensorflow_cases
@@ -29,6 +30,7 @@ PYTHON_ONLY = [*suite.PYTHON_ONLY, *precision.PYTHON_ONLY, *tensorflow_cases.CAS
 # Python's cases that print a table of their own.
 TABLES: dict[str, Callable[[Path | None], Lines]] = {
     "interfaces": lambda _: interfaces.measure(),
+    "small-calls": lambda _: small_calls.measure(),
     "inductor": dynamo.against_inductor,
     "generate": lambda _: dynamo.generate(),
     "scaling": lambda _: scaling.measure(),

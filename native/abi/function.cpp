@@ -39,6 +39,22 @@ const int32_t* ovb_function_enabled(const ovb_function* function) {
   return (function != nullptr ? function->function->options().enabled : Switch::fixed(false)).address();
 }
 
+int32_t ovb_function_races(const ovb_function* function) {
+  return function != nullptr && function->function->options().placement == Placement::fastest ? 1 : 0;
+}
+
+int32_t ovb_function_turn(ovb_function* function, int64_t elements, int32_t gradients) {
+  ovb_turn turn = OVB_TURN_COMPILED;
+  if (ovb_function_races(function) != 0)
+    ovb_error_free(guarded([&] { turn = get(function).race().turn(elements, gradients != 0); }));
+  return turn;
+}
+
+ovb_error* ovb_function_timed(ovb_function* function, int64_t elements, int32_t gradients, int32_t turn,
+                              double seconds) {
+  return guarded([&] { get(function).timed(elements, gradients != 0, turn, seconds); });
+}
+
 ovb_error* ovb_function_select(ovb_function* function, int64_t context, const ovb_tensor* inputs, int64_t count,
                                int64_t attempt, ovb_decision* out) {
   return guarded([&] { hand_over(get(function).select(context, tensors(inputs, count, "inputs"), attempt), out); });

@@ -1,4 +1,5 @@
 // The ABI functions that concern the whole process.
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "abi/boundary.h"
@@ -75,6 +76,12 @@ ovb_error* ovb_log_take(char** json) {
       messages.push_back({{"level", kLevels.at(static_cast<size_t>(level))}, {"text", text}});
     *json = new_json(messages);
   });
+}
+
+int32_t ovb_words_hold(const uint64_t* table) {
+  for (const uint64_t *pair = table + 1, *end = pair + (2 * table[0]); pair != end; pair += 2)
+    if (*std::bit_cast<const uint64_t*>(pair[0]) != pair[1]) return 0;
+  return 1;
 }
 
 ovb_error* ovb_tensor_digest(const ovb_tensor* tensor, uint64_t* out) {

@@ -74,6 +74,7 @@ Decision Function::retreat(Attempt& attempt, Fallback reason) {
 Decision Function::submit(Attempt& attempt, std::span<const std::shared_ptr<const Trace>> side_traces) {
   reporter_->traced();
   const Trace& trace = *attempt.trace;
+  if (!trace.passes.empty() || !trace.gradients.empty()) race_.note_training();
   if (trace.abandoned) return retreat(attempt, *trace.abandoned);
   if (trace.gradients.empty() && !plan::is_quantized(trace)) tuner_->require_calibration();
   {

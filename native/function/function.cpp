@@ -37,7 +37,8 @@ Function::Function(Options options, std::string module, const Function* parent)
     : options_(std::move(options)),
       module_(std::move(module)),
       reporter_(std::make_shared<plan::Reporter>(parent != nullptr ? parent->reporter_.get() : nullptr, module_)),
-      tuner_(parent != nullptr ? parent->tuner_ : std::make_shared<precision::Tuner>(options_)) {
+      tuner_(parent != nullptr ? parent->tuner_ : std::make_shared<precision::Tuner>(options_)),
+      race_(options_, parent != nullptr ? &parent->race_ : nullptr) {
   if (parent != nullptr) options_.dynamic.clear();  // It speaks of the parent's arguments.
   if (parent != nullptr || !options_.enabled) return;
   // The library alone starts no thread, so a process that forks before its first call leaves OpenVINO to its children.
@@ -54,6 +55,15 @@ Function::Context& Function::context(int64_t key) {
   Context& found = contexts_[key];
   found.last_used = ++clock_;
   return found;
+}
+
+void Function::timed(int64_t elements, bool gradients, int32_t turn, double seconds) {
+  if (!race_.timed(elements, gradients, turn, seconds)) return;
+  const Fallback reason{.op = "call",
+                        .module = module_,
+                        .cause = "its short calls measured faster in the framework",
+                        .remedy = "none is needed; placement=\"openvino\" moves it all the same"};
+  reporter_->placed({{}, {reason}});
 }
 
 Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t attempt) {
@@ -95,6 +105,7 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
   }
   if (std::ranges::any_of(known.eager, [&](const trace::Signature& signature) { return signature.accepts(inputs); })) {
     reporter_->reused(known.reason);
+    if (attempt == 0) race_.note_idle();
     return {OVB_ACTION_EAGER};
   }
   if (attempt > 0) {  // The first attempt did not earn its credit.

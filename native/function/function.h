@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "function/race.h"
 #include "function/shapes.h"
 #include "plan/plan.h"
 
@@ -63,6 +64,8 @@ class Function {
   // Gives a new function over to a calibration.
   void rehearse(std::shared_ptr<precision::Gate> gate);
 
+  Race& race() { return race_; }
+  void timed(int64_t elements, bool gradients, int32_t turn, double seconds);
   Decision select(int64_t context, std::span<const Tensor> inputs, int64_t attempt);
 
   // Nothing while another thread traces. Each attempt that begins must end.
@@ -117,6 +120,7 @@ class Function {
   std::string module_;
   std::shared_ptr<const plan::Reporter> reporter_;
   std::shared_ptr<precision::Tuner> tuner_;  // Shared with its children.
+  Race race_;
   std::atomic<bool> tracing_ = false;
   bool has_compiled_ = false;  // In this attempt.
   mutable std::mutex mutex_;   // Guards what follows, and is never held while compiling.

@@ -28,7 +28,7 @@ OVB_API void ovb_error_free(ovb_error* error);
 /* Frees what a call returned through a `char**`. */
 OVB_API void ovb_text_free(char* text);
 
-/* ---- Tensors ---- */
+/* ---- Guards ---- */
 
 /* A hash of the tensor's type, sizes and values, to tell whether a weight has really changed. */
 OVB_API ovb_error* ovb_tensor_digest(const ovb_tensor* tensor, uint64_t* out);
@@ -37,6 +37,10 @@ OVB_API ovb_error* ovb_tensor_digest(const ovb_tensor* tensor, uint64_t* out);
  * it safe for any number of threads to place and to clear such marks. */
 OVB_API ovb_error* ovb_marking_begin(void* storage, void* data);
 OVB_API ovb_error* ovb_marking_end(void* storage);
+
+/* Whether 64-bit words still hold their values. `table` is a count, and then an address and a value for each. They are
+ * read in order up to the first that differs, so a word may lie in memory that only those before it prove to exist. */
+OVB_API int32_t ovb_words_hold(const uint64_t* table);
 
 /* ---- The process ---- */
 
@@ -103,6 +107,21 @@ OVB_API void ovb_function_free(ovb_function* function);
 
 /* Points to a number that is zero while the option `enabled` is off. It lives as long as the process. */
 OVB_API const int32_t* ovb_function_enabled(const ovb_function* function);
+
+typedef enum ovb_turn {
+  OVB_TURN_COMPILED = 0,       /* Serve the call as ovb_function_select says. */
+  OVB_TURN_EAGER = 1,          /* Run the callable eagerly, and check nothing. */
+  OVB_TURN_TIMED_COMPILED = 2, /* Likewise, and tell ovb_function_timed how long all of that took. */
+  OVB_TURN_TIMED_EAGER = 3
+} ovb_turn;
+
+/* Whether calls go wherever they are fastest. If not, every turn is OVB_TURN_COMPILED, and a host need not ask. */
+OVB_API int32_t ovb_function_races(const ovb_function* function);
+
+/* The ovb_turn of a call whose tensors have so many `elements` in all, and whose grad mode is `gradients`. */
+OVB_API int32_t ovb_function_turn(ovb_function* function, int64_t elements, int32_t gradients);
+OVB_API ovb_error* ovb_function_timed(ovb_function* function, int64_t elements, int32_t gradients, int32_t turn,
+                                      double seconds);
 
 /* Chooses how to serve a call. `context` stands for all that is not a tensor, and is the host's to assign.
  * `attempt` counts the plans that have failed a check in this call. */

@@ -7,7 +7,7 @@ from typing import Any
 
 from ovbridge._errors import InvalidArgumentError, UnsupportedOpError
 from ovbridge._model import ARRAYS
-from ovbridge._native import ffi, lib, raise_if_set, tensor_array
+from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge._protocol import read_document
 
 
@@ -26,8 +26,8 @@ def export_trace(
         is_onnx = read_document(lib.ovb_draft_json, out[0])["extension"] == ".onnx"
         if is_onnx and importlib.util.find_spec("onnxruntime") and (arrays := as_arrays()) is not None:
             results = _run_in_onnx_runtime(os.fsdecode(ffi.string(lib.ovb_draft_path(out[0]))), arrays)
-            packed = tensor_array(map(ARRAYS.pack, results))
-            raise_if_set(lib.ovb_draft_check(out[0], trace, b"ONNX Runtime", packed, len(results)))
+            described = list(map(ARRAYS.fields, results))
+            raise_if_set(lib.ovb_draft_check(out[0], trace, b"ONNX Runtime", described, len(results)))
         raise_if_set(lib.ovb_draft_publish(out[0]))
     finally:
         lib.ovb_draft_free(out[0])

@@ -1,5 +1,7 @@
 """Loads a model file and runs it on NumPy arrays or PyTorch tensors."""
 
+import functools
+import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,12 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ovbridge._errors import InvalidArgumentError
-from ovbridge._native import encode_path, ffi, lib, pack_tensor, raise_if_set, take_json, tensor_array
+from ovbridge._native import encode_path, ffi, lib, raise_if_set, require_rank, take_json
 from ovbridge._options import to_json
 
 _DTYPE_NAMES: dict[int, str] = {
     number: name.removeprefix("OVB_DTYPE_").lower() for number, name in ffi.typeof("ovb_dtype").elements.items()
 }
+_NUMPY_VALUES = (np.ndarray, np.generic)
+_BYTES, _ADDRESS = ffi.typeof("char[]"), ffi.typeof("void*")
+
+type _Fields = tuple[Any, ...]  # Those of an `ovb_tensor`, in order. cffi makes an array of a list of them.
 
 
 class VaryingSize(NamedTuple):
@@ -51,6 +57,12 @@ class Outputs(tuple[Any, ...]):
         return super().__getitem__(self.names.index(key))
 
 
+@functools.lru_cache(maxsize=1024)
+def _row_major(shape: tuple[int, ...]) -> _Fields:
+    """The last fields of a contiguous tensor."""
+    return require_rank(shape), shape, tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
 class _Arrays:
     """How NumPy's arrays cross the ABI."""
 
@@ -59,7 +71,7 @@ class _Arrays:
         self._numbers = {self._dtypes[name]: number for number, name in _DTYPE_NAMES.items() if name in self._dtypes}
 
     def readable(self, array: Any, port: Port) -> Any:
-        if not isinstance(array, np.ndarray | np.generic):
+        if not isinstance(array, _NUMPY_VALUES):
             raise _wrong_input(port, "a NumPy array or a PyTorch tensor", type(array).__name__)
         flags = array.flags
         if array.dtype in self._numbers and flags.c_contiguous and flags.aligned and isinstance(array, np.ndarray):
@@ -73,10 +85,8 @@ class _Arrays:
         """Whether the core may write a result into it."""
         return isinstance(array, np.ndarray) and array.dtype in self._numbers and array.flags.carray
 
-    def pack(self, array: Any) -> bytes:
-        size = array.itemsize
-        strides = [abs(stride) // size for stride in array.strides]  # That of a size of 1 may be anything.
-        return pack_tensor(0, 0, array.ctypes.data, 0, self._numbers[array.dtype], array.shape, strides)
+    def fields(self, array: Any) -> _Fields:
+        return (0, 0, ffi.from_buffer(_BYTES, array), 0, self._numbers[array.dtype]) + _row_major(array.shape)  # noqa: RUF005
 
     def empty(self, shape: Any, port: Port) -> Any:
         if port.dtype not in self._dtypes:
@@ -113,8 +123,9 @@ class _Tensors:
         self._torch.autograd.graph.increment_version(tensor)
         return bool(tensor.is_contiguous())
 
-    def pack(self, tensor: Any) -> bytes:
-        return pack_tensor(0, 0, tensor.data_ptr(), 0, self._numbers[tensor.dtype], tensor.shape, tensor.stride())
+    def fields(self, tensor: Any) -> _Fields:
+        data, shape = ffi.cast(_ADDRESS, tensor.data_ptr()), tensor.shape
+        return 0, 0, data, 0, self._numbers[tensor.dtype], require_rank(shape), shape, tensor.stride()
 
     def empty(self, shape: Any, port: Port) -> Any:
         return self._torch.empty(shape, dtype=self._dtypes[port.dtype], device=self._cpu)
@@ -182,14 +193,15 @@ class Model:
         """
         given = self._in_order(args, kwargs) if kwargs or len(args) != len(self.inputs) else args
         kind = self._kind_of(given)
-        inputs = list(map(kind.readable, given, self.inputs))  # Keeps any copies alive during the run.
-        packed = tensor_array(map(kind.pack, inputs))
+        # `kept` keeps any copies alive during the run.
+        kept = [kind.readable(given[index], port) for index, port in enumerate(self.inputs)]
+        inputs = [kind.fields(value) for value in kept]
         if self._sizes_vary:
-            results = self._run_sized(kind, packed)
+            results = self._run_sized(kind, inputs)
         else:
             results = [kind.empty(port.shape, port) for port in self.outputs]
-            outputs = tensor_array(map(kind.pack, results))
-            raise_if_set(lib.ovb_model_run(self._handle, packed, len(inputs), outputs, len(results)))
+            outputs = [kind.fields(result) for result in results]
+            raise_if_set(lib.ovb_model_run(self._handle, inputs, len(inputs), outputs, len(outputs)))
         if len(results) == 1:
             return results[0]
         named = Outputs(results)
@@ -206,16 +218,16 @@ class Model:
         """
         given = self._in_order(args, kwargs)
         kind = self._kind_of(given)
-        inputs = list(map(kind.readable, given, self.inputs))
+        kept = list(map(kind.readable, given, self.inputs))
         targets = self._outputs_in_order(out)
         kinds = [self._kind_of([target]) for target in targets]
         for target_kind, target, port in zip(kinds, targets, self.outputs, strict=True):
             if not target_kind.claim(target):
                 expected = "a contiguous, writable array or CPU tensor that needs no gradient"
                 raise InvalidArgumentError(f"Expected the output `{port.name}` to be {expected}, of {port.dtype}.")
-        outputs = tensor_array(target_kind.pack(target) for target_kind, target in zip(kinds, targets, strict=True))
-        packed = tensor_array(map(kind.pack, inputs))
-        raise_if_set(lib.ovb_model_run(self._handle, packed, len(inputs), outputs, len(outputs)))
+        outputs = [target_kind.fields(target) for target_kind, target in zip(kinds, targets, strict=True)]
+        inputs = list(map(kind.fields, kept))
+        raise_if_set(lib.ovb_model_run(self._handle, inputs, len(inputs), outputs, len(outputs)))
 
     def _outputs_in_order(self, out: Any) -> Sequence[Any]:
         names = self._output_names
@@ -237,14 +249,17 @@ class Model:
         return [*args, *(kwargs[name] for name in names[len(args) :])]
 
     def _kind_of(self, inputs: Sequence[Any]) -> _Arrays | _Tensors:
-        torch = sys.modules.get("torch")
         for value in inputs:
-            if type(value) is not np.ndarray and torch and isinstance(value, torch.Tensor):
+            if (
+                type(value) is not np.ndarray
+                and (torch := sys.modules.get("torch"))
+                and isinstance(value, torch.Tensor)
+            ):
                 self._tensors = self._tensors or _Tensors(torch)
                 return self._tensors
         return ARRAYS
 
-    def _run_sized(self, kind: _Arrays | _Tensors, inputs: Any) -> list[Any]:
+    def _run_sized(self, kind: _Arrays | _Tensors, inputs: list[_Fields]) -> list[Any]:
         outputs = ffi.new("ovb_tensor[]", len(self.outputs))
         owner = ffi.new("ovb_results**")
         raise_if_set(lib.ovb_model_run_sized(self._handle, inputs, len(inputs), outputs, len(outputs), owner))
@@ -252,8 +267,8 @@ class Model:
             results = []
             for output, port in zip(outputs, self.outputs, strict=True):
                 result = kind.empty(ffi.unpack(output.sizes, output.rank), port)
-                target = tensor_array([kind.pack(result)])
-                ffi.memmove(target[0].data, output.data, result.nbytes)
+                _, _, target, *_ = kind.fields(result)
+                ffi.memmove(target, output.data, result.nbytes)
                 results.append(result)
             return results
         finally:

@@ -24,12 +24,12 @@ def library_file_name(name: str) -> str:
     return f"{name}.dll" if _WINDOWS else f"lib{name}.so"
 
 
-_LIBRARY = Path(__file__).parent / "lib" / library_file_name("ovbridge_native")
+LIBRARY = Path(__file__).parent / "lib" / library_file_name("ovbridge_native")
 
 try:
-    lib: Any = ffi.dlopen(str(_LIBRARY))
+    lib: Any = ffi.dlopen(str(LIBRARY))
 except OSError as cause:
-    raise _errors.SetupError(f"Cannot load ovbridge's core from {_LIBRARY}: {cause}. Reinstall ovbridge.") from cause
+    raise _errors.SetupError(f"Cannot load ovbridge's core from {LIBRARY}: {cause}. Reinstall ovbridge.") from cause
 
 MAX_RANK: int = lib.OVB_MAX_RANK
 
@@ -106,13 +106,18 @@ def take_json(out: Any) -> Any:
     return json.loads(take_text(out))
 
 
+def require_rank(sizes: Sequence[int]) -> int:
+    """The rank, if an `ovb_tensor` has room for it."""
+    if (rank := len(sizes)) > MAX_RANK:
+        raise _errors.InvalidArgumentError(f"Expected a tensor of at most {MAX_RANK} dimensions, but found {rank}.")
+    return rank
+
+
 def pack_tensor(
     identity: int, storage: int, data: int, offset: int, dtype: int, sizes: Sequence[int], strides: Sequence[int]
 ) -> bytes:
     """One `ovb_tensor`. Packing it is several times faster than setting its fields through cffi."""
-    rank = len(sizes)
-    if rank > MAX_RANK:
-        raise _errors.InvalidArgumentError(f"Expected a tensor of at most {MAX_RANK} dimensions, but found {rank}.")
+    rank = require_rank(sizes)
     return _PACKERS[rank](identity, storage, data, offset, dtype, rank, *sizes, *strides)
 
 

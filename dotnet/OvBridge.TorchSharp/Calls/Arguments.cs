@@ -5,6 +5,9 @@ namespace OvBridge;
 /// <summary>The arguments of one call: the slots that hold their tensors, and a hash of all the rest.</summary>
 internal sealed class Arguments
 {
+    private const int CountedLevels = 2;
+    private const int CountedItems = 8;
+
     private ObjectGraph? _graph;
 
     /// <exception cref="ObstacleException">An argument cannot be compared by value.</exception>
@@ -39,6 +42,18 @@ internal sealed class Arguments
     /// <summary>One for each of <see cref="Slots"/>.</summary>
     public IEnumerable<ObjectGraph.Edge> TensorEdges => Graph.Edges.Where(edge => edge.HoldsTensor);
 
+    /// <summary>The size of a call, from the tensors that are quick to find among its arguments.</summary>
+    public static long CountElements(object?[] values)
+    {
+        long count = 0;
+        foreach (object? value in values)
+        {
+            count += CountElements(value, CountedLevels);
+        }
+
+        return count;
+    }
+
     /// <summary>Returns a function that makes copies of the arguments as they are now, with empty slots.</summary>
     public Func<Arguments> Copier()
     {
@@ -54,6 +69,36 @@ internal sealed class Arguments
             return new Arguments(
                 blueprint.Build(nodes), [.. owners.Zip(offsets, (owner, offset) => new Slot(nodes[owner]!, offset))]);
         };
+    }
+
+    // Other collections may run the user's code when they are read.
+    private static long CountElements(object? value, int levels)
+    {
+        if (value is Tensor tensor)
+        {
+            return tensor.IsInvalid ? 0 : tensor.NumberOfElements;
+        }
+
+        long count = 0;
+        for (int i = 0; levels > 0 && i < CountedItems; i++)
+        {
+            switch (value)
+            {
+                case object?[] array when i < array.Length:
+                    count += CountElements(array[i], levels - 1);
+                    break;
+                case List<Tensor> list when i < list.Count:
+                    count += CountElements(list[i], levels - 1);
+                    break;
+                case ITuple tuple and ValueType when i < tuple.Length:
+                    count += CountElements(tuple[i], levels - 1);
+                    break;
+                default:
+                    return count;
+            }
+        }
+
+        return count;
     }
 
     private static ObjectGraph Walk(object?[] values, bool withBookkeeping)

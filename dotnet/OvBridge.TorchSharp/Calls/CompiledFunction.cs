@@ -1,4 +1,5 @@
 using System.Collections.Concurrent;
+using System.Diagnostics;
 using System.Runtime.CompilerServices;
 using System.Text.Json.Nodes;
 
@@ -123,40 +124,17 @@ internal sealed class CompiledFunction : IDisposable
             return Callable.Invoke(values);
         }
 
-        _calibrator?.Prepare(_function, values);
-        if (_neverSettles)
+        (long elements, int gradients) = (Arguments.CountElements(values), torch.is_grad_enabled() ? 1 : 0);
+        var turn = (OvbTurn)Native.ovb_function_turn(_function, elements, gradients);
+        long start = Stopwatch.GetTimestamp();
+        object? result = turn is OvbTurn.Eager or OvbTurn.TimedEager ? Callable.Invoke(values) : Select(values, token);
+        if (turn is OvbTurn.TimedCompiled or OvbTurn.TimedEager)
         {
-            return _retreat.Run(values);
+            double seconds = (double)(Stopwatch.GetTimestamp() - start) / Stopwatch.Frequency;
+            Native.ovb_function_timed(_function, elements, gradients, (int)turn, seconds).ThrowIfSet();
         }
 
-        Inputs? inputs = Prepare(values, useLatest: true);
-        while (inputs is not null)
-        {
-            Tickets tickets = _tickets;
-            switch (Replay(inputs, tickets, token, out object? result))
-            {
-                case OvbTapVerdict.Done:
-                    return result;
-                case OvbTapVerdict.Trace when Callable.Meet(inputs.Arguments):
-                    _states.Clear();
-                    inputs = Prepare(values, useLatest: false);
-                    break;
-                case OvbTapVerdict.Trace when Trace(inputs, tickets, out result):
-                    return result;
-                case OvbTapVerdict.Retreat:
-                    PollIfDue();
-                    return _retreat.Run(values);
-                case OvbTapVerdict.StateChanged:
-                    inputs = Prepare(values, useLatest: false);
-                    break;
-                default:
-                    PollIfDue();
-                    inputs = null;
-                    break;
-            }
-        }
-
-        return Callable.Invoke(values);
+        return result;
     }
 
     /// <summary>Reports something that runs in TorchSharp, or throws if fallback is off.</summary>
@@ -196,6 +174,44 @@ internal sealed class CompiledFunction : IDisposable
         {
             Release();
         }
+    }
+
+    private object? Select(object?[] values, CancellationToken token)
+    {
+        _calibrator?.Prepare(_function, values);
+        if (_neverSettles)
+        {
+            return _retreat.Run(values);
+        }
+
+        Inputs? inputs = Prepare(values, useLatest: true);
+        while (inputs is not null)
+        {
+            Tickets tickets = _tickets;
+            switch (Replay(inputs, tickets, token, out object? result))
+            {
+                case OvbTapVerdict.Done:
+                    return result;
+                case OvbTapVerdict.Trace when Callable.Meet(inputs.Arguments):
+                    _states.Clear();
+                    inputs = Prepare(values, useLatest: false);
+                    break;
+                case OvbTapVerdict.Trace when Trace(inputs, tickets, out result):
+                    return result;
+                case OvbTapVerdict.Retreat:
+                    PollIfDue();
+                    return _retreat.Run(values);
+                case OvbTapVerdict.StateChanged:
+                    inputs = Prepare(values, useLatest: false);
+                    break;
+                default:
+                    PollIfDue();
+                    inputs = null;
+                    break;
+            }
+        }
+
+        return Callable.Invoke(values);
     }
 
     private Role RoleOf(Inputs inputs)

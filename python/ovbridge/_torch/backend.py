@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from torch import is_grad_enabled
 from torch.fx import GraphModule
 from torch.nn import Module
 
@@ -82,7 +83,9 @@ class CompiledGraph:
     def __call__(self, *args: Any) -> Any:
         positions, bindings = self._table
         binding = bindings.get(tuple([id(args[position]) for position in positions])) or self._bind(args)
-        return binding.bound.call(args, binding.is_training)
+        if is_grad_enabled():
+            binding.bound.set_training(binding.is_training())
+        return binding.bound.call(args)
 
     def reset(self) -> None:
         self._replacements.clear()

@@ -70,13 +70,15 @@ class BoundGraph:
         text = core_options({**options, "dynamic": self._dynamic})
         self.function = Function(module, text, caller.path, is_pure=True, calibrate=calibrate)
 
-    def call(self, args: Sequence[Any], is_training: Callable[[], bool]) -> Any:
+    def call(self, args: Sequence[Any]) -> Any:
         inputs = [args[position] for position in self._positions]
         for index, convert in self._conversions.items():
             inputs[index] = convert(inputs[index])
-        if torch.is_grad_enabled() and (training := is_training()) != self._module.training:
-            self._module.training = training
         return self.function.call(inputs, {})
+
+    def set_training(self, training: bool) -> None:
+        if training != self._module.training:
+            self._module.training = training
 
     def _build(
         self, source: GraphModule, placeholders: Sequence[Placeholder], weights: Mapping[int, Tensor]

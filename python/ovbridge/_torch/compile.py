@@ -7,6 +7,12 @@ from typing import Any
 
 from torch.export import ExportedProgram
 from torch.nn import Module
+from torch.nn.modules.module import (
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+    _global_forward_hooks,
+    _global_forward_pre_hooks,
+)
 
 from ovbridge._calibration import core_options
 from ovbridge._errors import InvalidArgumentError
@@ -63,12 +69,15 @@ class _Forward:
 
     def __set__(self, stand_in: Any, forward: Any) -> None:
         object.__setattr__(stand_in, "_ovbridge_forward", forward)
+        object.__setattr__(stand_in, "_ovbridge_call", lambda args, kwargs: forward(*args, **kwargs))
 
 
 class _StandIn:
     """Comes before the model's class among the bases of its stand-in."""
 
     __slots__ = ()
+    _ovbridge_call: Callable[[Any, Any], Any]  # The same as `forward`, without packing the arguments again.
+    _ovbridge_forward: Callable[..., Any]
     _ovbridge_function: Function
     _ovbridge_options: dict[str, Any]
     forward: Any = _Forward()
@@ -89,16 +98,32 @@ class _StandIn:
 
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self._ovbridge_function
+        state = function.target.__dict__  # A class with `__getattr__` makes each attribute slow.
+        hooked = (
+            state["_forward_hooks"]
+            or state["_forward_pre_hooks"]
+            or state["_backward_hooks"]
+            or state["_backward_pre_hooks"]
+        )
+        if not (
+            hooked
+            or _global_forward_hooks
+            or _global_forward_pre_hooks
+            or _global_backward_hooks
+            or _global_backward_pre_hooks
+        ):
+            return self._ovbridge_call(args, kwargs)
         if needs_its_own_call(function.target):
             function.fall_back(OBSERVED)
             return Module._call_impl(function.target, *args, **kwargs)  # type: ignore[no-untyped-call]
-        return call_with_hooks(function.target, self.forward, args, kwargs)
+        return call_with_hooks(function.target, self._ovbridge_forward, args, kwargs)
 
 
 def _stand_in(model: Module, function: Function, options: dict[str, Any]) -> Module:
     """An instance of a new subclass that shares the model's `__dict__`, and keeps what is its own in slots."""
     cls = type(model)
     own = {
+        "_ovbridge_call": function.call,
         "_ovbridge_forward": _wrap(model.forward if function.by_forward else model, function),
         "_ovbridge_function": function,
         "_ovbridge_options": options,

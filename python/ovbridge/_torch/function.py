@@ -1,5 +1,6 @@
 """A compiled function: serves each call by a replay, a trace, a retreat or eager PyTorch, as the core decides."""
 
+import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -7,10 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.fx._symbolic_trace import is_fx_symbolic_tracing
-from torch.nn import Module
+from torch.nn import Module, Parameter
 from torch.nn.parallel import DistributedDataParallel
 
 from ovbridge._errors import InternalError
@@ -30,7 +31,7 @@ from ovbridge._torch.probes import takes_symbols, trace_probes
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording, prepare_weights
 from ovbridge._torch.retreat import Children
-from ovbridge._torch.shortcuts import MISSED, EagerCalls, Shortcuts
+from ovbridge._torch.shortcuts import MISSED, Shortcuts
 from ovbridge._torch.tensors import describe, torch_c
 from ovbridge._torch.tickets import Ticket
 
@@ -39,7 +40,10 @@ if TYPE_CHECKING:
 
 _dynamo_callback = torch_c._dynamo.eval_frame.get_eval_frame_callback
 _saved_tensor_hooks = torch_c._autograd._top_saved_tensors_default_hooks
-
+_has_function_mode, _is_jit_tracing = torch_c._is_torch_function_mode_enabled, torch_c._is_tracing
+_turn, _EAGER = lib.ovb_function_turn, lib.OVB_TURN_EAGER
+_INT64_MAX = 2**63 - 1
+_MAX_COUNTED_ITEMS = 64
 
 OBSERVED = Fallback(
     "call", "", "a mode, a transform or a hook expects to see each op or module", "call the model outside of it"
@@ -59,8 +63,19 @@ def reset_functions() -> None:
         function.reset()
 
 
+def _count_elements(value: Any, levels: int = 2) -> int:
+    """Of the tensors that are quick to find in an argument."""
+    cls, count = type(value), 0
+    if cls is Parameter:
+        return value.numel()  # type: ignore[no-any-return]
+    if levels and (cls is tuple or cls is list or cls is dict) and len(value) <= _MAX_COUNTED_ITEMS:
+        for item in [*value.values()] if cls is dict else value:
+            count += item.numel() if type(item) is Tensor else _count_elements(item, levels - 1)
+    return count
+
+
 def _is_training(target: Any) -> bool:
-    if not (isinstance(target, Module) and target.training and torch.is_grad_enabled()):
+    if not (isinstance(target, Module) and target.training and is_grad_enabled()):
         return False
     return any(parameter.requires_grad for parameter in target.parameters())
 
@@ -90,6 +105,7 @@ class Function:
         self._handle: Any = create_function(options, path, parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
         self._submitting = 0  # The number of that ticket.
+        self._races = bool(lib.ovb_function_races(self._handle))
         self._start_afresh()
         _functions.add(self)
 
@@ -101,7 +117,6 @@ class Function:
         self._contexts = Contexts(target, path, lambda *reason: (method := drop()) and method(*reason), is_step)
         self._tickets: dict[int, Ticket] = {}
         self._shortcuts = Shortcuts()
-        self._eager_calls = EagerCalls()
         self._forgiven: set[Fallback] = set()
         self._lasting_problem: Fallback | None = None
         self._children = Children(target, path)
@@ -129,14 +144,34 @@ class Function:
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if is_dynamo_compiling() or _dynamo_callback() or not self._enabled[0]:
             return self._eager(*args, **kwargs)
+        turn = 0
+        # These two observers would see the counting. The others cost an eager turn nothing.
+        if self._races and not ((_has_function_mode() or _is_jit_tracing()) and is_observed()):
+            elements = 0
+            for value in (*args, *kwargs.values()) if kwargs else args:
+                elements += value.numel() if type(value) is Tensor else _count_elements(value)
+            elements &= _INT64_MAX
+            if (turn := _turn(self._handle, elements, is_grad_enabled())) == _EAGER:
+                return self._eager(*args, **kwargs)
         if is_observed():
             if not is_tracing():  # Else the outer trace takes this call in.
                 self.fall_back(OBSERVED)
             return self._eager(*args, **kwargs)
-        if self._eager_calls.credits and self._eager_calls.include(args, kwargs):
-            return self._eager(*args, **kwargs)
+        if turn:
+            return self._timed(args, kwargs, elements, turn)
         result = self._shortcuts.call(args, kwargs)
         return self._select(args, kwargs) if result is MISSED else result
+
+    def _timed(self, args: Sequence[Any], kwargs: Mapping[str, Any], elements: int, turn: int) -> Any:
+        start = time.perf_counter()
+        if turn == lib.OVB_TURN_TIMED_EAGER:
+            result = self._eager(*args, **kwargs)
+        elif (result := self._shortcuts.call(args, kwargs)) is MISSED:
+            result = self._select(args, kwargs)
+        raise_if_set(
+            lib.ovb_function_timed(self._handle, elements, is_grad_enabled(), turn, time.perf_counter() - start)
+        )
+        return result
 
     def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         # Traces do not nest, as they would inside a custom op.
@@ -184,10 +219,6 @@ class Function:
                     self._shortcuts.add(call, ticket, plan, guard)
                 return replayed[0]
             attempt += 1
-        if decision.action == lib.OVB_ACTION_EAGER and not attempt:
-            self._eager_calls.note(call.args, call.kwargs)
-        else:
-            self._eager_calls.clear()
         if decision.action == lib.OVB_ACTION_TRACE:
             return self._trace(call, context)
         if attempt:

@@ -2,7 +2,7 @@
 
 Every watch can answer exactly, in about a microsecond. To skip that, a watch also names machine words that move
 whenever its object changes, such as a dict's version or a tensor's strides, and the guard reads all of them in one
-gather. The words only ever save time: where the self-test does not find the expected layouts, every watch is asked.
+call. The words only ever save time: where the self-test does not find the expected layouts, every watch is asked.
 """
 
 import ctypes

@@ -1,40 +1,55 @@
 """The hot path: calls like earlier ones, served without asking the core."""
 
 import struct
-from collections import Counter
 from collections.abc import Callable, KeysView, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
 
 from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_interrupted
-from ovbridge._torch.calls import Call, Tag
+from ovbridge._torch.calls import Call, Outcome, Tag
 from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import current_modes
 from ovbridge._torch.plans import Plan
-from ovbridge._torch.tensors import DTYPES, address, allocate, torch_c
+from ovbridge._torch.tensors import address, allocate, torch_c
 from ovbridge._torch.tickets import Ticket
 
 MAX_SHORTCUTS = 32
 MISSED = object()
-# After this many calls that the core has left to PyTorch, it is asked again only once in a period.
-EAGER_STREAK = 16
-EAGER_PERIOD = 1024
 
 _ADDRESSES = ffi.typeof("void*[]")
+_PLAIN_VALUES = frozenset({type(None), bool, int, str})
 
 
-class _Shortcut(NamedTuple):
-    form: tuple[object, ...]
+@dataclass(frozen=True, slots=True)
+class _Shortcut:
+    form: list[object]
     accepts: Callable[..., bool]  # Distinct tensors of the same classes, dispatch keys, dtypes, sizes and strides.
     guard: Guard
     state: KeysView[int]  # The ids of the model's own objects.
-    run: Callable[[Sequence[Tensor]], Any]
+    run: Callable[[list[Tensor]], Any]
+
+
+def _take_apart(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[object] | None, list[Tensor]]:
+    """All about a call but its tensors, and those. The first is None unless the arguments are plain."""
+    form, tensors = [current_modes(), len(args), *kwargs], []
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        cls = type(value)
+        if cls is Tensor and not value.__dict__:
+            tensors.append(value)
+        elif cls in _PLAIN_VALUES:
+            form.append((len(tensors), cls, value))
+        elif cls is float:
+            form.append((len(tensors), cls, value.hex()))
+        else:
+            return None, tensors
+    return form, tensors
 
 
 class Shortcuts:
-    """Calls on tensors alone that a direct plan has served."""
+    """Calls on tensors and plain values that a direct plan has served."""
 
     def __init__(self) -> None:
         self._all: tuple[_Shortcut, ...] = ()  # Other threads may be reading it, so it is replaced and never changed.
@@ -43,94 +58,67 @@ class Shortcuts:
         """The result, or MISSED if the call has to take the long way."""
         if not self._all:
             return MISSED
-        values = (*args, *kwargs.values()) if kwargs else args
-        given = (current_modes(), len(args), *kwargs)
-        for form, accepts, guard, state, run in self._all:
-            if form != given or not accepts(*values):
+        given, tensors = _take_apart(args, kwargs)
+        for shortcut in self._all:
+            if shortcut.form != given or not shortcut.accepts(*tensors):
                 continue
-            for value in values:
-                if value.__dict__ or id(value) in state:
+            for tensor in tensors:
+                if id(tensor) in shortcut.state:
                     return MISSED
-            if guard.holds() and (result := run(values)) is not MISSED:
+            if shortcut.guard.holds() and (result := shortcut.run(tensors)) is not MISSED:
                 return result
-            self._all = tuple(other for other in self._all if other.run is not run)
+            self._all = tuple(other for other in self._all if other is not shortcut)
             break
         return MISSED
 
     def add(self, call: Call, ticket: Ticket, plan: Plan, guard: Guard) -> None:
         """Remember a call that the plan has just served, if the next one like it can do without the long way."""
-        context, values = ticket.context, (*call.args, *call.kwargs.values())
+        context = ticket.context
         if not plan.is_direct or ticket.differentiable or call.variables or context.aliases:
             return
-        if len(set(map(id, values))) < len(values) or any(
-            type(value) is not Tensor or value.__dict__ for value in values
-        ):
+        form, tensors = _take_apart(call.args, call.kwargs)
+        if form is None or len(tensors) != len(call.inputs):
             return
-        form = (current_modes(), len(call.args), *call.kwargs)
-        accepts = torch_c._dynamo.guards.TensorGuards(*values, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        run = _direct_call(plan, ticket, len(values))
-        self._all = (_Shortcut(form, accepts, guard, context.snapshot.objects.keys(), run), *self._all)[:MAX_SHORTCUTS]
+        accepts = torch_c._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        run = _direct_call(plan, ticket, len(tensors))
+        shortcut = _Shortcut(form, accepts.check, guard, context.snapshot.objects.keys(), run)
+        self._all = (shortcut, *self._all)[:MAX_SHORTCUTS]
 
     def clear(self) -> None:
         self._all = ()
 
 
-class EagerCalls:
-    """Calls that are too small to gain. PyTorch is always right, so their sizes are all that is looked at."""
+def _direct_call(plan: Plan, ticket: Ticket, input_count: int) -> Callable[[list[Tensor]], Any]:
+    (step,) = plan.before_commit
+    layouts = [(output.sizes, output.strides, output.dtype) for output in step.outputs]
+    made = [output.slot for output in step.outputs]
+    # A call's tensors are its inputs and then the step's outputs. The model's own may be marked, and are kept apart.
+    order = [*range(input_count), *(input_count + made.index(slot) for slot in plan.document["outputs"])]
+    build = _builder(ticket.outcome, order)
+    sources, captured = step.inputs, ticket.captured
+    pack = struct.Struct(f"{len(sources) + len(layouts)}P").pack
+    handle, run, from_buffer = plan.handle, lib.ovb_plan_run, ffi.from_buffer
 
-    def __init__(self) -> None:
-        self._streaks: Counter[object] = Counter()
-        self.credits: dict[object, int] = {}
-
-    def note(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        if (sizes := _sizes(args, kwargs)) is None:
-            return
-        if len(self._streaks) > MAX_SHORTCUTS:
-            self.clear()
-        self._streaks[sizes] += 1
-        if self._streaks[sizes] >= EAGER_STREAK:
-            self.credits[sizes] = EAGER_PERIOD
-
-    def include(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-        sizes = _sizes(args, kwargs)
-        if not (credit := self.credits.get(sizes)):
-            return False
-        self.credits[sizes] = credit - 1
-        return True
-
-    def clear(self) -> None:
-        self._streaks.clear()
-        self.credits.clear()
-
-
-def _sizes(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[int, ...] | None:
-    """None unless every argument is a tensor."""
-    try:
-        return tuple(map(Tensor.numel, (*args, *kwargs.values()) if kwargs else args))
-    except TypeError:
-        return None
-
-
-def _direct_call(plan: Plan, ticket: Ticket, input_count: int) -> Callable[[Sequence[Tensor]], Any]:
-    (step,) = plan.document["steps"]
-    makers = [
-        partial(allocate, tuple(output["sizes"]), tuple(output["strides"]), DTYPES[output["dtype"]])
-        for output in step["outputs"]
-    ]
-    made = [output["slot"] for output in step["outputs"]]
-    order = [made.index(slot) for slot in plan.document["outputs"]]
-    sources, captured, outcome = step["inputs"], ticket.captured, ticket.outcome
-    is_one_tensor = outcome.result == (Tag.TENSOR, input_count)
-    pack = struct.Struct(f"{len(sources) + len(makers)}P").pack
-    handle, run, from_buffer, data_ptr = plan.handle, lib.ovb_plan_run, ffi.from_buffer, Tensor.data_ptr
-
-    def call(inputs: Sequence[Tensor]) -> Any:
-        outputs = [make() for make in makers]
-        addresses = [data_ptr(inputs[i]) if i < input_count else address(captured[i - input_count]) for i in sources]
-        if error := run(handle, from_buffer(_ADDRESSES, pack(*addresses, *map(data_ptr, outputs)))):
+    def call(tensors: list[Tensor]) -> Any:
+        addresses = [tensors[i].data_ptr() if i < input_count else address(captured[i - input_count]) for i in sources]
+        for layout in layouts:
+            tensors.append(output := allocate(*layout))
+            addresses.append(output.data_ptr())
+        if error := run(handle, from_buffer(_ADDRESSES, pack(*addresses))):
             lib.ovb_error_free(error)
             raise_if_interrupted()
             return MISSED
-        return outputs[order[0]] if is_one_tensor else outcome.build([*inputs, *[outputs[i] for i in order]])
+        return build(tensors)
 
     return call
+
+
+def _builder(outcome: Outcome, order: Sequence[int]) -> Callable[[list[Tensor]], Any]:
+    """Makes the result from a call's tensors. `order` has the position among those of each that the outcome names."""
+    match outcome.result:
+        case (Tag.TENSOR, index):
+            return itemgetter(order[index])
+        case (Tag.RECORD, cls, items, ()) if cls is tuple and all(item[0] is Tag.TENSOR for item in items):
+            positions = [order[index] for _, index in items]
+            return lambda tensors: tuple([tensors[position] for position in positions])
+    return lambda tensors: outcome.build([tensors[position] for position in order])

@@ -50,25 +50,20 @@ def oddity(tensor: Tensor) -> str | None:
 
 def address(tensor: Tensor) -> int:
     """Where the first element is."""
-    return _storage_address(tensor) + int(tensor.storage_offset()) * tensor.itemsize
+    offset: Any = tensor.storage_offset()
+    return _storage_address(tensor) + (offset and offset * tensor.itemsize)  # type: ignore[no-any-return]
+
+
+def pack(tensor: Tensor) -> bytes:
+    """An `ovb_tensor` that borrows the tensor's memory."""
+    offset: Any = tensor.storage_offset()
+    dtype = DTYPE_NUMBERS[tensor.dtype]
+    return pack_tensor(tensor._cdata, storage_id(tensor), address(tensor), offset, dtype, tensor.shape, tensor.stride())
 
 
 def describe(tensors: Iterable[Tensor]) -> Any:
     """An `ovb_tensor[]` that borrows the tensors' memory."""
-    return tensor_array(
-        [
-            pack_tensor(
-                tensor._cdata,
-                storage_id(tensor),
-                address(tensor),
-                int(tensor.storage_offset()),
-                DTYPE_NUMBERS[tensor.dtype],
-                tensor.shape,
-                tensor.stride(),
-            )
-            for tensor in tensors
-        ]
-    )
+    return tensor_array([pack(tensor) for tensor in tensors])
 
 
 def digest(tensor: Tensor) -> int:
