@@ -17,7 +17,7 @@ import interfaces
 import precision
 import scaling
 import sentences
-import small_calls
+import short_calls
 import suite
 import table
 import tensorflow_cases
@@ -25,12 +25,11 @@ import training
 from peer import openvino_library
 from table import Lines, Row
 
-CASES = [*cases.CASES, *suite.CASES, *training.CASES, *precision.CASES, *tensorflow_cases.CASES]
+CASES = [*cases.CASES, *suite.CASES, *short_calls.CASES, *training.CASES, *precision.CASES, *tensorflow_cases.CASES]
 PYTHON_ONLY = [*suite.PYTHON_ONLY, *precision.PYTHON_ONLY, *tensorflow_cases.CASES]
 # Python's cases that print a table of their own.
 TABLES: dict[str, Callable[[Path | None], Lines]] = {
     "interfaces": lambda _: interfaces.measure(),
-    "small-calls": lambda _: small_calls.measure(),
     "inductor": dynamo.against_inductor,
     "generate": lambda _: dynamo.generate(),
     "scaling": lambda _: scaling.measure(),
@@ -78,7 +77,7 @@ def measure(words: list[str], peer: Path | None, minilm: Path | None) -> Iterato
         if "python" in languages:
             yield from tensorflow_cases.measure(chosen)
             for case in [case for case in chosen if case not in tensorflow_cases.CASES]:
-                module = next((each for each in (precision, suite) if case in each.CASES), cases)
+                module = next((each for each in (precision, short_calls, suite) if case in each.CASES), cases)
                 yield from training.measure(case) if case in training.CASES else module.measure(case, peer, minilm)
         if "csharp" in languages:
             yield from measure_csharp(chosen, peer, minilm)

@@ -44,8 +44,10 @@ class Row:
 
     def target(self) -> tuple[str, bool]:
         """What the case must reach, and whether it did."""
-        if self.case in ("mlp", "add"):
-            return "eager + 5% or 3 us", keeps_up(self.eager, self.ovbridge)
+        if self.case.startswith("short: Dynamo"):
+            return "none: it has no ovbridge in it", True
+        if self.case in ("mlp", "add") or self.case.startswith("short"):
+            return "eager + 5% or 3 us", self.ovbridge <= max(self.eager * 1.05, self.eager + 3e-6)
         if self.case == "mlp-strict":
             return f"{STRICT_SPEED_UPS[self.language]}x eager", self.eager / self.ovbridge >= STRICT_SPEED_UPS[
                 self.language
@@ -84,10 +86,6 @@ class Row:
             result if self.on_openvino else f"{result}, not wholly on OpenVINO",
         ]
         return line(*cells)
-
-
-def keeps_up(eager: float, ovbridge: float) -> bool:
-    return ovbridge <= max(eager * 1.05, eager + 3e-6)
 
 
 def line(*cells: object) -> str:

@@ -21,6 +21,7 @@ internal static class Cases
     {
         "start-up" => [StartUp()],
         "sentences" => Varying(job.Sentences),
+        "short" => ShortCalls.Measure(),
         "pipeline" => [Pipeline()],
         _ when name.Split('-') is [var model, "auto"] => [Automatic(model)],
         _ when name.StartsWith("train-", StringComparison.Ordinal) => Training.Measure(name),

@@ -25,6 +25,7 @@ internal sealed class CompiledFunction : IDisposable
 
     private readonly FunctionHandle _function;
     private readonly unsafe int* _enabled;
+    private readonly bool _races;
     private readonly TapProgramsHandle _programs;
     private readonly States _states;
     private readonly Retreat _retreat;
@@ -50,6 +51,7 @@ internal sealed class CompiledFunction : IDisposable
         Native.ovb_function_create(
             Options.ToJson(options), path, parent?._function ?? new(), out _function).ThrowIfSet();
         _enabled = Native.ovb_function_enabled(_function);
+        _races = Native.ovb_function_races(_function) != 0;
         _states = new States(
             callable, path, state => Tap.ovb_tap_programs_drop(_programs, _function, state.Native).ThrowIfSet());
         _retreat = new Retreat(this);
@@ -122,6 +124,11 @@ internal sealed class CompiledFunction : IDisposable
         if (Recording.IsActive || !IsEnabled)
         {
             return Callable.Invoke(values);
+        }
+
+        if (!_races)
+        {
+            return Select(values, token);
         }
 
         (long elements, int gradients) = (Arguments.CountElements(values), torch.is_grad_enabled() ? 1 : 0);

@@ -5,6 +5,23 @@ namespace OvBridge.Tests;
 public sealed class FallbackTests : TorchTest
 {
     [Fact]
+    public void ManySmallCallsDoNotKeepALargeOneFromOpenVino()
+    {
+        static Tensor Blend((Tensor First, Tensor[] Others) parts, int k) => (parts.First * k) + parts.Others[0];
+        using var fast = Bridge.Compile<(Tensor, Tensor[]), int, Tensor>(Blend);
+        for (int call = 0; call < 100; call++)
+        {
+            (Tensor, Tensor[]) small = (randn(4), [randn(4)]);
+            Agree(Blend(small, 2), fast.call(small, 2));
+        }
+
+        Assert.Equal(0, fast.Report().Replays);
+        WarmUp(fast, () => fast.call((randn(1), [randn(1000, 1000)]), 2));
+        (Tensor, Tensor[]) large = (randn(1), [randn(1000, 1000)]);
+        Agree(Blend(large, 2), Replay(fast, () => fast.call(large, 2)));
+    }
+
+    [Fact]
     public void OneOddOpLeavesTheNetworkOnOpenVino()
     {
         var model = Mlp();
