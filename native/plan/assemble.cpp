@@ -130,6 +130,18 @@ class Assembler {
     }
   }
 
+  // The region's largest input that is no weight. Its first axis is taken for the batch.
+  std::optional<size_t> batched_input(const Region& region) const {
+    std::set<ValueId> weights;
+    for (const trace::External& external : trace_->captured()) weights.insert(external.value);
+    const auto size = [&](ValueId id) {
+      return weights.contains(id) ? 0 : element_count(trace_->graph[id].shape).hint();
+    };
+    const auto largest = std::ranges::max_element(region.inputs, {}, size);
+    if (largest == region.inputs.end() || size(*largest) == 0) return std::nullopt;
+    return largest - region.inputs.begin();
+  }
+
   void add_region(Region& region, const std::vector<size_t>& nodes) {
     Network& network = region.network;
     CoreStep step{.symbols = region.symbols, .rival = Rival::of(*trace_, nodes, *options_)};
@@ -140,12 +152,14 @@ class Assembler {
     }
     for (const ValueId id : region.outputs) step.outputs.push_back(end(id));
     if (!network.outputs.empty()) {
-      const auto compile = [compiler = program_.compiler, number = program_.compiler->dump().lowered(network)](
-                               Network chosen) { return compiler->compile(std::move(chosen), number); };
+      const int number = program_.compiler->dump().lowered(network);
+      const auto compile = [compiler = program_.compiler, number](Network chosen) {
+        return compiler->compile(std::move(chosen), number);
+      };
       rewrite::simplify(network);
       step.open = open_region(region, regions_->flow(), gate_, compile);
       if (step.open != nullptr) step.rival.reset();
-      if (step.open == nullptr) step.model = compile(network);
+      if (step.open == nullptr) step.model = program_.compiler->compile_batched(network, number, batched_input(region));
       program_.has_regions = true;
     }
     for (size_t i = 0; i < region.probes.size(); ++i) {

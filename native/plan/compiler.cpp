@@ -1,6 +1,7 @@
 #include "plan/compiler.h"
 
 #include "plan/tuning.h"
+#include "runtime/sharded_model.h"
 
 namespace ovb::plan {
 
@@ -11,9 +12,29 @@ Compiler::Compiler(Options options, const trace::Trace& trace, const Lessons& le
       dump_(options_, trace) {}
 
 std::shared_ptr<const runtime::Model> Compiler::compile(Network network, int region) {
-  if (machine_ && rewrite::accelerate(network, *machine_, rounding_)) rounds_differently_ = true;
+  if (machine_) accelerate(network, machine_->threads);
   dump_.rewritten(network, region);
   return runtime::Model::compile(network, options_);
+}
+
+std::shared_ptr<const runtime::Runnable> Compiler::compile_batched(const Network& network, int region,
+                                                                   std::optional<size_t> batched) {
+  // Shards take the streams, for which the user may have other plans.
+  const bool may_shard = machine_ && batched && options_.optimize_for == Goal::latency && options_.config.empty();
+  std::optional<rewrite::Shards> shards =
+      may_shard ? rewrite::shard(network, *batched, machine_->threads) : std::nullopt;
+  if (!shards) return compile(network, region);
+  accelerate(shards->each.network, machine_->threads / shards->count);
+  accelerate(shards->rest.network, machine_->threads);
+  dump_.rewritten(shards->each.network, region, "-shard");
+  dump_.rewritten(shards->rest.network, region, "-rest");
+  return std::make_shared<runtime::ShardedModel>(*shards, options_);
+}
+
+void Compiler::accelerate(Network& network, int64_t threads) {
+  rewrite::Machine machine = machine_.value();
+  machine.threads = threads;
+  if (rewrite::accelerate(network, machine, rounding_)) rounds_differently_ = true;
 }
 
 }  // namespace ovb::plan

@@ -41,7 +41,7 @@ Tensor in_memory_order(const CoreStep::End& end, const Tensor& tensor) {
   return ordered;
 }
 
-void infer(const runtime::Model& model, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+void infer(const runtime::Runnable& model, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
            const Reporter& reporter) try {
   model.run(inputs, outputs);
 } catch (const Error& error) {

@@ -9,7 +9,7 @@
 #include "trace/signature.h"
 
 namespace ovb::runtime {
-class Model;
+class Runnable;
 }
 
 namespace ovb::precision {
@@ -46,7 +46,7 @@ struct CoreStep {
   Ints symbols = {};
   std::vector<End> outputs = {};
   std::vector<Probe> probes = {};
-  std::shared_ptr<const runtime::Model> model = {};
+  std::shared_ptr<const runtime::Runnable> model = {};
   std::shared_ptr<precision::Region> open = {};  // In place of the model, while the precision is undecided.
   std::optional<Rival> rival = {};
 

@@ -128,9 +128,9 @@ int Dump::lowered(const Network& network) {
   return region_;
 }
 
-void Dump::rewritten(const Network& network, int region) {
+void Dump::rewritten(const Network& network, int region, std::string_view part) {
   attempt([&] {
-    write::Draft draft(folder_ / text("3-rewritten-region-", region, ".xml"), /*overwrite=*/true);
+    write::Draft draft(folder_ / text("3-rewritten-region-", region, part, ".xml"), /*overwrite=*/true);
     write::save_ir(write::to_ir(network), draft);
     draft.publish();
   });

@@ -14,7 +14,7 @@ class Dump {
 
   // Gives the region's number.
   int lowered(const Network& network);
-  void rewritten(const Network& network, int region);  // Replaces an earlier one.
+  void rewritten(const Network& network, int region, std::string_view part = "");  // Replaces an earlier one.
   void plan(const plan::Program& program);
 
  private:

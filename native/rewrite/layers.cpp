@@ -13,6 +13,10 @@ Shape permuted(const Shape& shape, const Ints& order) {
   return result;
 }
 
+int64_t elements_from(const Shape& shape, int64_t axis) {
+  return element_count(std::span(shape).subspan(axis)).value();
+}
+
 Port reshaped(Pass& pass, Port x, const Shape& shape) {
   if (keeps_order(pass.layer(x))) x = pass.layer(x).inputs.front();
   PortType type = pass.type(x);
@@ -36,9 +40,9 @@ Port transposed(Pass& pass, Port x, const Ints& order) {
 }
 
 bool is_elementwise(const Layer& layer) {
-  constexpr auto kUnary =
-      std::to_array<std::string_view>({"Abs", "Clamp", "Convert", "Elu", "Erf", "Exp", "Gelu", "HSigmoid", "HSwish",
-                                       "Log", "LogicalNot", "Mish", "ReLU", "Sigmoid", "Sqrt", "Swish", "Tanh"});
+  constexpr auto kUnary = std::to_array<std::string_view>(
+      {"Abs",    "Ceiling", "Clamp",      "Convert", "Cos",      "Elu",  "Erf",     "Exp", "Floor", "Gelu",  "HSigmoid",
+       "HSwish", "Log",     "LogicalNot", "Mish",    "Negative", "ReLU", "Sigmoid", "Sin", "Sqrt",  "Swish", "Tanh"});
   return attribute(layer, "auto_broadcast") == "numpy" || std::ranges::find(kUnary, layer.type) != kUnary.end();
 }
 

@@ -7,6 +7,7 @@ namespace ovb::rewrite {
 
 Shape permuted(const Shape& shape, const Ints& order);
 bool moves_elements(const Shape& shape, Ints order);
+int64_t elements_from(const Shape& shape, int64_t axis);  // The product of the static sizes from `axis` on.
 
 // Both take static shapes.
 Port reshaped(Pass& pass, Port x, const Shape& shape);

@@ -16,10 +16,10 @@ void simplify(Network& network) {
 }
 
 bool accelerate(Network& network, const Machine& machine, Rounding rounding) {
-  if (network.arithmetic != DType::f32 || rounding == Rounding::kept || !tile_convolutions(network, machine))
-    return false;
-  Pass::run(network, std::array{separate_kernels()});
-  return true;
+  if (network.arithmetic != DType::f32) return false;
+  const bool tiled = rounding == Rounding::free && tile_convolutions(network, machine);
+  Pass::run(network, std::to_array<Rule>({sum_by_product, separate_kernels()}));
+  return tiled;
 }
 
 }  // namespace ovb::rewrite

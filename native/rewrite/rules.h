@@ -38,6 +38,10 @@ std::optional<Port> keep_batch_last(Pass& pass, const Layer& layer);
 // Computes only the rows that are read in the end, such as a transformer's class token.
 void narrow_rows(Network& network);
 
+// sums.cpp
+// A sum down the columns of a matrix becomes its product with a row of ones.
+std::optional<Port> sum_by_product(Pass& pass, const Layer& layer);
+
 // winograd.cpp
 // Cuts convolutions into tiles where that is faster. False if it is nowhere.
 bool tile_convolutions(Network& network, const Machine& machine);

@@ -338,4 +338,21 @@ void Model::read_here(std::span<const Tensor> inputs, const std::function<void(s
   read(outputs);
 }
 
+void Model::run_together(std::span<const std::vector<Tensor>> calls,
+                         const std::function<void(std::span<const Tensor>)>& read) const {
+  std::list<Lease> leases;
+  std::vector<Request*> requests;
+  for (const std::vector<Tensor>& inputs : calls) {
+    check_count(inputs_.size(), inputs.size());
+    requests.emplace_back(leases.emplace_back(*this).operator->())->bind_inputs(inputs);
+  }
+  openmp_.rest_during([&] { Request::infer_apart(requests); });
+  std::vector<Tensor> outputs;
+  outputs.reserve(calls.size() * outputs_.size());
+  for (Request* request : requests) {
+    for (size_t i = 0; i < outputs_.size(); ++i) outputs.push_back(request->lend_output(i, outputs_[i].dtype));
+  }
+  read(outputs);
+}
+
 }  // namespace ovb::runtime

@@ -18,6 +18,7 @@
 #include "runtime/interrupt.h"
 #include "runtime/openmp.h"
 #include "runtime/request.h"
+#include "runtime/runnable.h"
 #include "write/ir.h"
 
 namespace ovb::runtime {
@@ -31,7 +32,7 @@ struct Endpoint {
   bool is_static() const;
 };
 
-class Model : public std::enable_shared_from_this<Model> {
+class Model final : public Runnable, public std::enable_shared_from_this<Model> {
  public:
   // Copies what it needs from the network. Throws Error(OVB_CODE_OPENVINO) if OpenVINO refuses it.
   static std::shared_ptr<const Model> compile(const Network& network, const Options& options);
@@ -46,17 +47,18 @@ class Model : public std::enable_shared_from_this<Model> {
   const std::vector<Endpoint>& inputs() const { return inputs_; }
   const std::vector<Endpoint>& outputs() const { return outputs_; }
 
-  // Safe from any number of threads. Tensors are row-major, in the network's order, and are not kept.
-  // The caller has checked the inputs' types and limits, and has allocated the outputs at their exact sizes.
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const override;
 
   // The same for a caller that cannot know the outputs' sizes. A model serves one of the two forms, never both.
   std::vector<Result> run(std::span<const Tensor> inputs) const;
   // Likewise, but lends OpenVINO's own outputs to `read`.
   void run_and_read(std::span<const Tensor> inputs, const std::function<void(std::span<const Tensor>)>& read) const;
+  // Likewise for calls of fixed sizes that run side by side. `read` gets the outputs of one after another.
+  void run_together(std::span<const std::vector<Tensor>> calls,
+                    const std::function<void(std::span<const Tensor>)>& read) const;
 
-  bool is_profiled() const { return profiled_; }
-  std::vector<Counter> counters() const;
+  bool is_profiled() const override { return profiled_; }
+  std::vector<Counter> counters() const override;
 
  private:
   class Lease;

@@ -1,6 +1,7 @@
 #include "runtime/request.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/error.h"
@@ -69,30 +70,44 @@ void Request::bind_outputs(std::span<const Tensor> outputs) {
     if (bind(outputs_[i], api().infer_request_set_output_tensor_by_index, i, outputs[i])) forget(inputs_);
 }
 
-// Only a run on OpenVINO's own thread can be cancelled. It lets go of the tensors between two layers.
-ov::Status Request::run_interruptibly() {
-  const auto wait = [&] { return api().infer_request_wait_for(request_.get(), kInterruptPeriod.count()); };
-  ov::Status status = api().infer_request_start_async(request_.get());
-  if (status != 0) return status;
-  bool stopped = false;
-  for (status = wait(); status == ov::kNotReady; status = wait()) {
-    if (stopped || !should_stop()) continue;
-    stopped = true;
-    api().infer_request_cancel(request_.get());
-  }
-  if (!stopped) return status;
-  forget(outputs_);
-  throw Interrupted();
-}
-
-void Request::infer(std::span<const Tensor> inputs, bool interruptibly) {
+void Request::bind_inputs(std::span<const Tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     bind(inputs_[i], api().infer_request_set_input_tensor_by_index, i, inputs[i]);
     copy_bytes(inputs_[i].bound.data, inputs[i].data, byte_size(inputs[i]));
   }
-  const ov::Status status = interruptibly ? run_interruptibly() : api().infer_request_infer(request_.get());
+}
+
+void Request::finish_run(ov::Status status) {
   if (status != 0) forget(outputs_);  // OpenVINO may have resized some of them.
   check(status, "run the model");
+}
+
+// It returns only when none of them uses its tensors any more. One that is cancelled lets go between two layers.
+void Request::infer_apart(std::span<Request* const> requests) {
+  std::vector<ov::Status> statuses(requests.size());
+  std::ranges::transform(requests, statuses.begin(), [](Request* each) {
+    const ov::Status status = api().infer_request_start_async(each->request_.get());
+    return status == 0 ? ov::kNotReady : status;
+  });
+  bool stopped = false;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    while (statuses[i] == ov::kNotReady) {
+      statuses[i] = api().infer_request_wait_for(requests[i]->request_.get(), kInterruptPeriod.count());
+      if (statuses[i] != ov::kNotReady || stopped || !should_stop()) continue;
+      stopped = true;
+      for (Request* each : requests) {
+        api().infer_request_cancel(each->request_.get());
+        forget(each->outputs_);
+      }
+    }
+  }
+  if (stopped) throw Interrupted();
+  for (size_t i = 0; i < requests.size(); ++i) requests[i]->finish_run(statuses[i]);
+}
+
+void Request::infer(std::span<const Tensor> inputs, bool interruptibly) {
+  bind_inputs(inputs);
+  interruptibly ? infer_apart(std::array{this}) : finish_run(api().infer_request_infer(request_.get()));
 }
 
 void Request::finish_output(size_t index, const Tensor& tensor, bool check_sizes) {

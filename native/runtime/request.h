@@ -24,7 +24,10 @@ class Request {
   Request(const ov::CompiledModel& model, size_t input_count, size_t output_count);
 
   void bind_outputs(std::span<const Tensor> outputs);
+  void bind_inputs(std::span<const Tensor> inputs);
   void infer(std::span<const Tensor> inputs, bool interruptibly);
+  // Runs requests whose inputs are bound on OpenVINO's own threads, side by side. Only there can they be interrupted.
+  static void infer_apart(std::span<Request* const> requests);
 
   // Completes an output that was bound. Throws Error if `check_sizes` finds that OpenVINO gave it other sizes.
   void finish_output(size_t index, const Tensor& tensor, bool check_sizes);
@@ -44,7 +47,7 @@ class Request {
   // False if OpenVINO already had the address and the sizes.
   bool bind(Binding& binding, Setter set, size_t index, const Tensor& tensor);
   static void forget(std::vector<Binding>& bindings);
-  ov::Status run_interruptibly();
+  void finish_run(ov::Status status);
 
   Handle<ov::Request> request_;
   std::vector<Binding> inputs_;

@@ -38,13 +38,9 @@ Value transposed_input_gradient(const Call& call, const Convolution& convolution
   return y;
 }
 
-// The weight's gradient reads it batch-last too. There the order within a channel is of no account, and runs that are
-// contiguous are the fastest to sum.
-Value bias_gradient(const Value& gradient) {
-  const Value rows = to_batch_last(gradient);
-  const bool by_position = rows.size(1).hint() > rows.size(2).hint();
-  return sum(by_position ? reshape(rows, {rows.size(0), rows.size(2), rows.size(1)}) : rows, {1, 2}, false);
-}
+// The weight's gradient reads it batch-last too. The positions are summed first, which goes along whole rows.
+// Negating twice keeps OpenVINO from merging the two sums.
+Value bias_gradient(const Value& gradient) { return -sum(-sum(to_batch_last(gradient), {1}, false), {1}, false); }
 
 Lowered convolution_backward(const Call& call) {
   const Value gradient = call.tensor("grad_output");

@@ -81,13 +81,18 @@ Lowered scanned_maximum(const Value& x, const Shape& shape, const Window& window
   const Value taps = taps_inside(x.builder(), window, spatial_part(x.shape()), spatial_part(shape));
   Value best;
   Value index;
+  std::vector<std::pair<Value, Value>> scanned;
   for (int64_t tap = 0; tap < window.taps(); ++tap) {
     const Value position = select(taps, 0, tap);
-    const Value candidate = take(rows, 1, position);
-    const Value place = unsqueeze(cast(position, DType::f32), 1);
-    const Value wins = tap == 0 ? Value() : (candidate > best) | is_nan(candidate);
-    best = wins ? where(wins, candidate, best) : candidate;
-    index = wins ? where(wins, place, index) : expand(place, candidate.shape());
+    const auto& [candidate, place] =
+        scanned.emplace_back(take(rows, 1, position), unsqueeze(cast(position, DType::f32), 1));
+    index = best ? where(candidate > best, place, index) : expand(place, candidate.shape());
+    best = best ? binary_layer("Maximum", candidate, best, DType::f32, x.range()) : candidate;
+  }
+  // The last NaN wins. Asking that apart is quicker than one test for both, since the plugin's logic works on bytes.
+  for (const auto& [candidate, place] : scanned) {
+    index = where(is_nan(candidate), place, index);
+    best = where(is_nan(candidate), candidate, best);
   }
   const Range range{0, std::min(rows.size(1).range().high - 1, kExactIntegers)};
   return {from_batch_last(best, shape), from_batch_last(exact_integer(index, range, DType::i64), shape)};

@@ -1,12 +1,15 @@
 """Models from libraries, trained as their users train them."""
 
+import functools
+
 import pytest
 import torch
 import transformers
 from support import randomise
 from torch import nn
 from torch.nn.functional import cross_entropy
-from twins import WAYS, Twins
+from torch.optim import SGD
+from twins import WAYS, Twins, whole_step
 
 pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
 
@@ -48,3 +51,11 @@ def test_a_recurrent_layer_whose_final_state_goes_unused(layer, way):
     model = nn.Sequential(nn.Embedding(11, 4, padding_idx=0), layer(4, 3, batch_first=True))
     twins = Twins(model, way, loss_fn=lambda output, target: cross_entropy(output[0][:, -1], target))
     assert "aten::embedding_dense_backward" in twins.train(8, tokens).ran_on_openvino
+
+
+def test_a_step_in_shards(tmp_path):
+    block = [nn.Conv2d(2, 8, 3, padding=1), nn.Tanh(), nn.Conv2d(8, 8, 5, stride=2), nn.Tanh(), nn.Dropout()]
+    model = nn.Sequential(*block, nn.Flatten(), nn.Linear(8 * 14 * 14, 3))
+    twins = Twins(model, functools.partial(whole_step, threads=2, dump_dir=tmp_path), functools.partial(SGD, lr=0.01))
+    twins.train(4, lambda: (torch.randn(32, 2, 32, 32), torch.randint(3, (32,))))
+    assert list(tmp_path.glob("*/*-shard.xml"))

@@ -3,6 +3,7 @@
 #include "lower/ops/gradients.h"
 #include "lower/ops/indices.h"
 #include "lower/ops/pointwise.h"
+#include "lower/ops/reductions.h"
 #include "lower/ops/windows.h"
 
 namespace ovb::lower {
@@ -29,6 +30,12 @@ bool tiles(const Window& window) {
   return window.stride == window.kernel && !window.ceil && all_are(window.padding, 0) && all_are(window.dilation, 1);
 }
 
+// The forward pass has found the indices as floats, and the plugin is slow to convert them.
+Value as_floats(const Value& indices) {
+  const bool was_float = indices.layer().type == "Convert" && indices.input(0).dtype() == DType::f32;
+  return was_float ? indices.input(0) : cast(indices, DType::f32);
+}
+
 // Each position is in one window at most, so it need only ask whether it was that window's maximum.
 Value to_maxima_of_tiles(const Value& gradient, const Value& indices, const Window& window, const Shape& shape) {
   Builder& builder = gradient.builder();
@@ -49,11 +56,12 @@ Value to_maxima_of_tiles(const Value& gradient, const Value& indices, const Wind
   tiled.push_back(shape[0]);
   rest.push_back(0);
 
-  const Value index = cast(to_batch_last(indices), DType::f32);
+  const Value index = as_floats(to_batch_last(indices));
   const Value taps = unsqueeze(cast(joined_positions(axes, spatial_part(shape)), DType::f32), -1);
-  Value found = equal(index, select(taps, 0, 0));
-  for (int64_t tap = 1; tap < window.taps(); ++tap) found = found | equal(index, select(taps, 0, tap));
-  builder.require(found, "an index is outside its window");
+  Value miss = abs(index - select(taps, 0, 0));
+  for (int64_t tap = 1; tap < window.taps(); ++tap) miss = minimum(miss, abs(index - select(taps, 0, tap)));
+  const Value misses = reduce_layer("ReduceSum", miss, all_dims(miss), false, {0, kLargestFloat});
+  builder.require(misses <= 0, "an index is outside its window");
 
   const Value wins = equal(reshape(index, pooled), unsqueeze(position, -1));
   const Value spread = where(wins, reshape(to_batch_last(gradient), pooled), 0);
