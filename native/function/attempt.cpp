@@ -75,6 +75,7 @@ Decision Function::submit(Attempt& attempt, std::span<const std::shared_ptr<cons
   reporter_->traced();
   const Trace& trace = *attempt.trace;
   if (!trace.passes.empty() || !trace.gradients.empty()) race_.note_training();
+  if (attempt.code == Code::graph && !trace.gradients.empty()) race_.note_steps();
   if (trace.abandoned) return retreat(attempt, *trace.abandoned);
   if (trace.gradients.empty() && !plan::is_quantized(trace)) tuner_->require_calibration();
   {

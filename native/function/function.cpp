@@ -61,7 +61,7 @@ void Function::timed(int64_t elements, bool gradients, int32_t turn, double seco
   if (!race_.timed(elements, gradients, turn, seconds)) return;
   const Fallback reason{.op = "call",
                         .module = module_,
-                        .cause = "its short calls measured faster in the framework",
+                        .cause = "its calls measured faster in the framework",
                         .remedy = "none is needed; placement=\"openvino\" moves it all the same"};
   reporter_->placed({{}, {reason}});
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <utility>
 
 namespace ovb::function {
@@ -10,6 +11,7 @@ namespace {
 // Fewer calls than this lose less than their compile has cost. Children settle before their parent is timed.
 constexpr int64_t kChildsPatience = 512;
 constexpr int64_t kPatience = 600;
+constexpr int64_t kStepsPatience = 32;
 constexpr int64_t kIdleStreak = 16;
 constexpr int64_t kEagerTerm = 4096;
 constexpr int64_t kSpotCheckPeriod = 32;
@@ -43,8 +45,16 @@ double median(std::vector<double> times) {
 // Calls in a lower precision do not take turns with the framework's, whose results are visibly different.
 Race::Race(const Options& options, const Race* parent)
     : measures_(options.precision == Precision::f32 && !options.profile),
+      trains_(parent != nullptr ? parent->trains_ : std::make_shared<std::atomic<bool>>(false)),
       patience_(parent != nullptr ? kChildsPatience : kPatience),
-      trains_(parent != nullptr ? parent->trains_ : std::make_shared<std::atomic<bool>>(false)) {}
+      longest_seconds_(kLongestSeconds) {}
+
+void Race::note_steps() {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(patience_, kStepsPatience) == kStepsPatience) return;
+  longest_seconds_ = std::numeric_limits<double>::infinity();
+  for (auto& [key, calls] : kinds_) calls.left = std::min(calls.left, patience_);
+}
 
 Race::Kind& Race::kind(int64_t key) {
   const auto [place, is_new] = kinds_.try_emplace(key);
@@ -84,13 +94,13 @@ bool Race::timed(int64_t elements, bool gradients, int32_t turn, double seconds)
   const std::lock_guard lock(mutex_);
   Kind& calls = kind(key_of(elements, gradients));
   // A flag or the model's state may have made the calls long, with tensors of the same size.
-  if (calls.turn == OVB_TURN_EAGER && seconds > kLongestSeconds) calls.left = 0;
+  if (calls.turn == OVB_TURN_EAGER && seconds > longest_seconds_) calls.left = 0;
   if (turn != calls.turn) return false;
   if (turn == OVB_TURN_TIMED_COMPILED) {
     calls.compiled.push_back(seconds);
     if (calls.compiled.size() < kLaps) return false;
     calls.turn = OVB_TURN_TIMED_EAGER;
-    if (median(calls.compiled) > kLongestSeconds) begin_term(calls, OVB_TURN_COMPILED);
+    if (median(calls.compiled) > longest_seconds_) begin_term(calls, OVB_TURN_COMPILED);
     return false;
   }
   if (turn != OVB_TURN_TIMED_EAGER) return false;

@@ -26,6 +26,8 @@ class Race {
   void note_idle();
   // The time of a call then says nothing about that of its backward pass.
   void note_training() { *trains_ = true; }
+  // The calls are whole steps of training whose rival is the framework's own graph. It may win however long they take.
+  void note_steps();
 
  private:
   struct Kind {
@@ -41,9 +43,10 @@ class Race {
   static void begin_term(Kind& kind, ovb_turn winner);
 
   bool measures_;
-  int64_t patience_;
   std::shared_ptr<std::atomic<bool>> trains_;  // Shared with its children.
   std::mutex mutex_;
+  int64_t patience_;
+  double longest_seconds_;
   std::map<int64_t, Kind> kinds_;
 };
 

@@ -30,8 +30,15 @@ def _memory() -> Any:
     return numpy.frombuffer((ctypes.c_uint64 * (1 << 56)).from_address(WORD), numpy.uint64)
 
 
-def _gather(addresses: Any) -> Any:
+def words_at(addresses: Any) -> Any:
     return _memory()[addresses // WORD - 1]
+
+
+def expecting(addresses: Any, values: Any) -> Callable[[], int]:
+    """A test that words have these values. It reads them in order, and none after the first that differs."""
+    table = numpy.empty(1 + 2 * len(addresses), numpy.uint64)
+    table[0], table[1::2], table[2::2] = len(addresses), addresses, values
+    return partial(_words_hold, table.ctypes.data_as(ctypes.c_void_p))  # The pointer keeps the table alive.
 
 
 class Reading:
@@ -40,17 +47,15 @@ class Reading:
     def __init__(self, all_words: Sequence[Words]) -> None:
         self._counts = [len(near) for near, _ in all_words]
         self._near = numpy.array([address for near, _ in all_words for address in near], numpy.uint64)
-        self._near_values = _gather(self._near)
+        self._near_values = words_at(self._near)
         far = numpy.array([address for _, far in all_words for address in far], numpy.uint64)
         # A run of the model leaves them out of the caches, and memory is quickest to read in order.
         addresses = numpy.concatenate([numpy.unique(self._near), numpy.unique(far)])
-        self._table = numpy.empty(1 + 2 * len(addresses), numpy.uint64)
-        self._table[0], self._table[1::2], self._table[2::2] = len(addresses), addresses, _gather(addresses)
-        self.holds: Callable[[], int] = partial(_words_hold, self._table.ctypes.data_as(ctypes.c_void_p))
+        self.holds = expecting(addresses, words_at(addresses))
 
     def moved(self) -> set[int]:
         """The positions of the watches whose first group of words has moved."""
-        differs = _gather(self._near) != self._near_values
+        differs = words_at(self._near) != self._near_values
         return set(numpy.repeat(range(len(self._counts)), self._counts)[differs].tolist())
 
 

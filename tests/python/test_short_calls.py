@@ -66,7 +66,7 @@ def test_calls_that_lose_their_race_go_to_pytorch(mlp, monkeypatch):
     assert 500 < replays < CALLS_TO_SETTLE - 15
     mlp[0].weight.mul_(2)
     assert torch.equal(fast(x), mlp(x)) and report.replays == replays
-    assert [each.cause for each in report.fell_back] == ["its short calls measured faster in the framework"]
+    assert [each.cause for each in report.fell_back] == ["its calls measured faster in the framework"]
     assert_agrees(replay(warm_up(fast, large), large), mlp(large))
 
 

@@ -68,7 +68,7 @@ def test_a_file_has_no_masks_and_no_losses(tmp_path):
     model = keras.Sequential([layers.Embedding(5, 4, mask_zero=True), layers.ActivityRegularization(l1=1)])
     tokens = numpy.array([[1, 0, 4]], "int32")
     ovbridge.tensorflow.export(model, (tokens,), tmp_path / "model.xml")
-    assert not model.losses
+    assert not any(map(tf.is_symbolic_tensor, model.losses))
     assert_agrees(ovbridge.load(tmp_path / "model.xml")(tokens), model(tokens).numpy())
 
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 from checks import assert_agrees, assert_replays, fallen, floats, ints, on_openvino, replay
 
 import ovbridge.tensorflow
+from ovbridge.tensorflow import _variables
 
 pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
 
@@ -56,7 +57,46 @@ def test_arrays_ragged_tensors_and_variables_as_arguments():
 
 def test_results_are_not_overwritten():
     fast = on_openvino(lambda x: x + 1)
-    assert [y.numpy().item() for y in [fast(tf.constant([float(i)])) for i in range(4)]] == [1, 2, 3, 4]
+    for shape in ((), (1,), (10_000,)):
+        assert [y.numpy().max() for y in [fast(tf.fill(shape, float(i))) for i in range(4)]] == [1, 2, 3, 4]
+
+
+def test_no_op_reads_variables_that_only_the_plan_has_changed(monkeypatch):
+    folded, total = tf.Variable(2.0 * tf.ones(2)), tf.Variable(tf.zeros(2))
+    fast = on_openvino(lambda x: total.assign_add(x * folded) + 0, fallback=False)
+    fast(tf.ones(2))
+    monkeypatch.delattr(_variables.Variables, "read")
+    assert [fast(tf.ones(2)).numpy()[0] for _ in range(3)] == [4, 6, 8]
+
+
+@pytest.mark.usefixtures("either_way")
+def test_values_that_were_read_from_an_updated_variable_stay():
+    total = tf.Variable(tf.zeros(5000))
+
+    def function(x):
+        old = total.read_value()
+        total.assign_add(x)
+        return old
+
+    fast, kept = on_openvino(function, fallback=False), {}
+    for step in range(16):
+        old = fast(tf.ones(5000))
+        if step in (3, 9):
+            kept[step] = tf.identity(old)
+        if step in (6, 11):
+            kept[step + 1] = total.read_value()
+    assert {step: x.numpy().max() for step, x in kept.items()} == {3: 3, 7: 7, 9: 9, 12: 12}
+    total.assign_sub(tf.fill([5000], 6.0))
+    assert replay(fast, tf.ones(5000)).numpy().min() == 10
+
+
+def test_an_assignment_that_is_still_queued_is_noticed():
+    v, x = tf.Variable(floats(2, 2)), floats(1, 2)
+    fast = assert_replays(lambda x: x @ v, lambda: (floats(1, 2),), fallback=False)
+    with tf.experimental.async_scope():
+        v.assign(tf.linalg.inv(tf.eye(300))[:2, :2])
+        y = fast(x)
+    assert_agrees(y, x)
 
 
 def test_an_unsupported_op_runs_between_regions():
@@ -183,6 +223,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_to_a_variable_is_noticed(change, tmp_path):
     v = tf.Variable(floats(2, 2))

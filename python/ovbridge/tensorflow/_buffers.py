@@ -2,54 +2,58 @@
 
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy
 import tensorflow as tf
-from tensorflow.python.dlpack.dlpack import from_dlpack
+from tensorflow.python.framework.ops import EagerTensor
 
 from ovbridge._native import ffi
-from ovbridge.tensorflow._eager import DType, Eager, constant, execute
+from ovbridge._words import expecting, words_at
+from ovbridge.tensorflow._addresses import layout
+from ovbridge.tensorflow._eager import CPU, DType, Eager, address_of, constant, execute
 
-_ALIGNMENT = 64  # TensorFlow's kernels insist on it.
-_MAX_SPARE = 2
+_SMALL_BYTES = 1 << 14  # Up to here, making a tensor of an array is quicker than running an op.
 
 
-class Fresh:
-    """Gives a new tensor of TensorFlow's own each time, and a pointer to its memory."""
+def allocator(sizes: Sequence[int], dtype: DType) -> Callable[[], Eager]:
+    """What makes new tensors, without values."""
+    number, numpy_type = dtype.as_datatype_enum, dtype.as_numpy_dtype
+    if math.prod(sizes) * dtype.size <= _SMALL_BYTES:
+        return lambda: EagerTensor(numpy.empty(sizes, numpy_type), CPU, number)
+    inputs, attributes = [constant(sizes, tf.int32)], ("dtype", number, "init", False)
+    return lambda: execute("Empty", inputs, attributes, 1)[0]
 
-    def __init__(self, sizes: Sequence[int], dtype: DType) -> None:
-        self._sizes, self._attributes = [constant(sizes, tf.int32)], ("dtype", dtype.as_datatype_enum, "init", False)
 
-    def take(self) -> tuple[Eager, Any]:
-        (tensor,) = execute("Empty", self._sizes, self._attributes, 1)
-        return tensor, ffi.from_buffer(tensor)
+class _Bank(NamedTuple):
+    tensors: list[Eager]
+    pointers: list[Any]
+    references: list[int]  # Python's counts, while only `take` has the tensors too.
+    is_unshared: Callable[[], object]
 
 
 class Recycled:
-    """For the next value of a float32 variable: gives the memory of an earlier one, once TensorFlow has let go of it.
+    """For gradients and new values of variables: gives the tensors of an earlier step, once nothing holds them.
 
     New memory for every weight in every step would cost more in page faults than the update does.
     """
 
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self._sizes = tuple(sizes)
-        self._buffers: list[tuple[Any, Any]] = []
-        self._unused = 0  # The count of references to an array that no tensor holds.
+    def __init__(self, allocators: Sequence[Callable[[], Eager]]) -> None:
+        self._allocators, self._layout = allocators, layout()
+        self._banks: list[_Bank] = []  # The last one first. The variables may have it, and have let go of the other.
 
-    def take(self) -> tuple[Eager, Any]:
-        for buffer in self._buffers:
-            if sys.getrefcount(buffer[0]) == self._unused:
-                break
-        else:
-            buffer = self._allocate()
-            self._unused = sys.getrefcount(buffer[0])
-            self._buffers = [buffer, *self._buffers[:_MAX_SPARE]]
-        return from_dlpack(buffer[0].__dlpack__()), buffer[1]
-
-    def _allocate(self) -> tuple[Any, Any]:
-        size = 4 * math.prod(self._sizes)
-        memory = numpy.empty(size + _ALIGNMENT, numpy.uint8)
-        start = -memory.ctypes.data % _ALIGNMENT
-        return memory[start : start + size].view(numpy.float32).reshape(self._sizes), ffi.from_buffer(memory[start:])
+    def take(self) -> tuple[list[Eager], list[Any]]:
+        """The tensors, and pointers to their memory."""
+        for bank in (banks := self._banks):
+            tensors = bank.tensors.copy()  # Before the check, so that no two threads pass it.
+            if [*map(sys.getrefcount, tensors)] == bank.references and bank.is_unshared():
+                self._banks = banks if bank is banks[0] else banks[::-1]
+                return tensors, bank.pointers
+        tensors = [allocate() for allocate in self._allocators]
+        pointers = [ffi.cast("void*", address_of(tensor)) for tensor in tensors]
+        if self._layout:
+            kept, counts = tensors.copy(), self._layout.counts(tensors)
+            references = [*map(sys.getrefcount, tensors)]
+            self._banks = [_Bank(kept, pointers, references, expecting(counts, words_at(counts))), *banks[:1]]
+        return tensors, pointers

@@ -1,9 +1,10 @@
 """Takes a call apart into tensors and a hashable description of the rest, and has TensorFlow trace it."""
 
 import collections
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy
 import tensorflow as tf
 from tensorflow.python.autograph.core.ag_ctx import ControlStatusCtx, Status
@@ -13,15 +14,15 @@ from tensorflow.python.framework.ops import EagerTensor
 
 from ovbridge._protocol import positional_parameters
 from ovbridge.tensorflow._eager import Eager, is_describable
-from ovbridge.tensorflow._program import Program
+from ovbridge.tensorflow._program import Program, Shapes
 from ovbridge.tensorflow._results import PLAIN, VARIABLES, Result, Untraceable
 
 MAX_DEPTH = 64
 MAX_ITEMS = 100_000
 
 type Spec = tuple[Any, ...]  # A class or a tag, followed by what tells its values apart.
-type Shapes = tuple[tuple[int | None, ...], ...]
 
+_MAX_COUNTED_ITEMS = 64
 _AUTOGRAPH = ConversionOptions(recursive=True, optional_features=None)
 
 
@@ -82,12 +83,14 @@ class Call:
         if isinstance(value, (tf.RaggedTensor, tf.SparseTensor, tf.experimental.ExtensionType)):
             parts = tf.nest.flatten(value, expand_composites=True)
             return "composite", tf.type_spec_from_value(value), self._all(parts, depth)
+        if isinstance(value, keras.KerasTensor):  # A larger model is being built.
+            raise Untraceable()
         raise Untraceable(f"it is given a {cls.__name__}, whose contents cannot be compared")
 
     def _tensor(self, tensor: Eager) -> Spec:
         if "CPU" not in tensor.backing_device:
             raise Untraceable(f"it is given a tensor on {tensor.backing_device}")
-        if getattr(tensor, "_keras_mask", None) is not None:
+        if vars(tensor).get("_keras_mask") is not None:
             raise Untraceable("it is given a tensor with a Keras mask")
         self.tensors.append(tensor)
         dtype, shape = tensor.dtype, tensor._shape_tuple()
@@ -105,7 +108,14 @@ class Call:
         pairs = zip(roots, specs, strict=True)
         return [{"name": name, "position": position} for (root, position), spec in pairs for name in _paths(spec, root)]
 
-    def trace(self, function: Callable[..., Any], shapes: Shapes, *, assigns: bool = True) -> Program:
+    def trace(
+        self,
+        function: Callable[..., Any],
+        shapes: Shapes,
+        result_of: Callable[[Any], Result] = Result,
+        *,
+        assigns: bool = True,
+    ) -> Program:
         """The program that `function` is for arguments like these, with tensors of those shapes."""
         keywords, specs = self.spec
         result: Any = None
@@ -117,7 +127,7 @@ class Call:
             count = len(values) - len(keywords)
             args, kwargs = tuple(values[:count]), dict(zip(keywords, values[count:], strict=True))
             with ControlStatusCtx(autograph):
-                result = Result(converted_call(function, args, kwargs, options=_AUTOGRAPH))
+                result = result_of(converted_call(function, args, kwargs, options=_AUTOGRAPH))
             return result.tensors()  # type: ignore[no-any-return]
 
         signature = [tf.TensorSpec(shape, tensor.dtype) for shape, tensor in zip(shapes, self.tensors, strict=True)]
@@ -138,6 +148,19 @@ class Call:
         if any("CPU" not in tensor.device for tensor in concrete.captured_inputs):
             raise Untraceable("it uses a variable or a tensor that is not on the CPU")
         return Program(concrete, result, assigns=assigns)
+
+
+def count_elements(values: Iterable[Any], levels: int = 2) -> int:
+    """Of the tensors and arrays that are quick to find."""
+    count = 0
+    for value in values:
+        if (cls := type(value)) is EagerTensor:
+            count += value._num_elements()
+        elif cls is numpy.ndarray:
+            count += value.size
+        elif levels and cls in (tuple, list, dict) and len(value) <= _MAX_COUNTED_ITEMS:
+            count += count_elements(value.values() if cls is dict else value, levels - 1)
+    return count
 
 
 def _build(spec: Spec, tensors: Iterator[Any]) -> Any:

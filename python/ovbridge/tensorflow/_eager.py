@@ -39,6 +39,11 @@ def constant(value: object, dtype: DType) -> Eager:
     return EagerTensor(numpy.array(value, dtype.as_numpy_dtype), CPU, dtype.as_datatype_enum)
 
 
+def alias(tensor: Eager) -> Eager:
+    """Another tensor on the same buffer."""
+    return execute("Identity", [tensor], ("T", tensor._datatype_enum()), 1)[0]
+
+
 def is_describable(dtype: DType, shape: Sequence[object]) -> bool:
     return dtype in DTYPE_NUMBERS and len(shape) <= MAX_RANK
 
@@ -49,9 +54,12 @@ def pack(identity: int, data: int, dtype: int, sizes: Sequence[int]) -> bytes:
     return pack_tensor(identity, identity, data, 0, dtype, sizes, strides[-2::-1])
 
 
+def address_of(tensor: Eager) -> int:
+    return int(ffi.cast("uintptr_t", ffi.from_buffer(tensor)))
+
+
 def pack_eager(tensor: Eager, identity: int = 0) -> bytes:
-    address = int(ffi.cast("uintptr_t", ffi.from_buffer(tensor)))
-    return pack(identity, address, _NUMBERS_BY_ENUM[tensor._datatype_enum()], tensor._shape_tuple())
+    return pack(identity, address_of(tensor), _NUMBERS_BY_ENUM[tensor._datatype_enum()], tensor._shape_tuple())
 
 
 # The core is shown this in place of an opaque value: one that is no plain array, or whose sizes depend on values.

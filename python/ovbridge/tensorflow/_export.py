@@ -13,9 +13,9 @@ from ovbridge._errors import InvalidArgumentError, UnsupportedOpError
 from ovbridge._native import encode_path, tensor_array
 from ovbridge._protocol import begin_trace, create_function, positional_parameters, trace_document
 from ovbridge.tensorflow import _tracing
-from ovbridge.tensorflow._calls import Call, Shapes
+from ovbridge.tensorflow._calls import Call
 from ovbridge.tensorflow._compile import original
-from ovbridge.tensorflow._program import Program
+from ovbridge.tensorflow._program import Program, Shapes
 from ovbridge.tensorflow._recording import Recording, pack_inputs
 from ovbridge.tensorflow._rehearsal import calibrate_with
 from ovbridge.tensorflow._results import Untraceable
@@ -89,7 +89,7 @@ def _program(target: Target, call: Call, shapes: Shapes) -> Program:
         raise
     except Untraceable as refusal:
         raise UnsupportedOpError(f"The model cannot be exported: {refusal}") from refusal.__cause__
-    if program.writes:
+    if program.changes:
         raise UnsupportedOpError(
             "The model cannot be exported: it assigns a variable, and a file keeps no state. "
             "Pass training=False, or pass the state in and return it."

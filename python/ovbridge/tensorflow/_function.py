@@ -1,12 +1,13 @@
 """A compiled function: serves each call by a plan, by a trace or by TensorFlow, as the core decides."""
 
 import contextlib
+import functools
 import itertools
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +20,21 @@ from ovbridge._native import ffi, lib, raise_if_set, tensor_array
 from ovbridge._protocol import begin_trace, create_function, function_report, read_document, to_document, trace_document
 from ovbridge._report import Report
 from ovbridge.tensorflow import _tracing
-from ovbridge.tensorflow._calls import Call, Shapes, Spec
+from ovbridge.tensorflow._calls import Call, Spec, count_elements
+from ovbridge.tensorflow._contexts import UNSTEADY, Context
 from ovbridge.tensorflow._eager import Eager
 from ovbridge.tensorflow._interpreter import interpret
 from ovbridge.tensorflow._plans import SizesChanged
-from ovbridge.tensorflow._program import Program
-from ovbridge.tensorflow._recording import Recording, pack_inputs
+from ovbridge.tensorflow._recording import Recording, describe_inputs, pack_inputs
 from ovbridge.tensorflow._results import Untraceable
-from ovbridge.tensorflow._targets import SetsUp, Target, is_left_to_tensorflow, left_to_tensorflow
+from ovbridge.tensorflow._targets import Target, is_left_to_tensorflow, left_to_tensorflow
 from ovbridge.tensorflow._tracing import Run, Ticket
 from ovbridge.tensorflow._translation import Translation
 
 MAX_CONTEXTS = 64
-MAX_PROGRAMS = 8  # Of one context.
 MAX_CONFIRMED_SHAPES = 1 << 16
 # Past this many, a call with other non-tensor arguments is traced only if they come back.
 CONTEXTS_TRACED_AT_ONCE = 4
-MAX_FAILED_TRACES = 3
 MAX_STATE_CHANGES = 8
 TOLERANCE = 1e-4
 
@@ -45,25 +44,16 @@ type Calibrate = Callable[[Any, Sequence[Any], Mapping[str, Any]], None]
 MISSED: Any = object()
 
 _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), str(Path(tf.__file__).parents[1]))
+_REMEDY = "let it run in TensorFlow (the default), or compile the parts that can do without that"
+_EAGER_TURNS = (lib.OVB_TURN_EAGER, lib.OVB_TURN_TIMED_EAGER)
+_TIMED_TURNS = (lib.OVB_TURN_TIMED_COMPILED, lib.OVB_TURN_TIMED_EAGER)
+_UNLOCKED = contextlib.nullcontext()
 _functions: "weakref.WeakSet[Function]" = weakref.WeakSet()
 
 
 def reset_functions() -> None:
     for function in list(_functions):
         function.reset()
-
-
-@dataclass
-class _Context:
-    """The calls that differ in nothing but the sizes and values of their tensors."""
-
-    number: int
-    programs: dict[Shapes, Program] = field(default_factory=dict)
-    varying: set[str] = field(default_factory=set)  # The ops whose results' sizes have turned out to depend on values.
-    generalises: bool = True
-    set_ups: int = 0
-    failures: int = 0
-    problem: str = ""
 
 
 class Function:
@@ -75,8 +65,9 @@ class Function:
         lib.ovb_limit_threads(tf.config.threading.get_intra_op_parallelism_threads())
         self._handle: Any = create_function(options, parent=parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
+        self._races = bool(lib.ovb_function_races(self._handle))
         self._numbers = itertools.count()
-        self._contexts: dict[tuple[Spec, bool], _Context] = {}
+        self._contexts: dict[tuple[Spec, bool], Context] = {}
         self._tickets: dict[int, Ticket] = {}
         self._state_changes = 0
         self._lock = threading.RLock()
@@ -98,13 +89,24 @@ class Function:
         return bool(self._enabled[0]) and not is_left_to_tensorflow()
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], original: Callable[..., Any] | None = None) -> Any:
-        original = original or self.target
+        eager = functools.partial(original or self.target, *args, **kwargs)
         if not self.is_active:
-            return original(*args, **kwargs)
-        if (result := self.attempt(args, kwargs)) is not MISSED:
-            return result
-        with left_to_tensorflow():
-            return original(*args, **kwargs)
+            return eager()
+        compiled = functools.partial(self.attempt, args, kwargs)
+        return self.race(count_elements((*args, *kwargs.values())) if self._races else 0, compiled, eager)
+
+    def race(self, elements: int, compiled: Callable[[], Any], in_tensorflow: Callable[[], Any]) -> Any:
+        """Make a call in the way whose turn it is. `compiled` may give MISSED."""
+        # The time of a call under a tape says nothing about that of its gradients.
+        is_fair = self._races and not record.could_possibly_record() and tf.executing_eagerly()
+        turn = lib.ovb_function_turn(self._handle, elements, False) if is_fair else lib.OVB_TURN_COMPILED
+        start = time.perf_counter() if turn in _TIMED_TURNS else None
+        if turn in _EAGER_TURNS or (result := compiled()) is MISSED:
+            with left_to_tensorflow():
+                result = in_tensorflow()
+        if start is not None:
+            raise_if_set(lib.ovb_function_timed(self._handle, elements, False, turn, time.perf_counter() - start))
+        return result
 
     def attempt(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The result, or MISSED if the call is TensorFlow's to make. Nothing has happened then."""
@@ -130,9 +132,7 @@ class Function:
         else:
             return MISSED if outputs is None or run.program is None else run.program.pack(outputs)
         if cause:
-            self.fall_back(
-                cause, "let it run in TensorFlow (the default), or compile the parts that can do without that"
-            )
+            self.fall_back(cause, _REMEDY)
         return MISSED
 
     def calibrate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -140,82 +140,56 @@ class Function:
         if self._calibrate:
             self._calibrate(self._handle, args, kwargs)
 
-    def program(self, run: Run, shapes: Shapes | None = None) -> Program:
-        """The program for the call's own shapes, or for others.
-
-        Raises:
-            Untraceable: There is none. Without a message, that is not worth reporting.
-        """
-        context, own = self._context(run), shapes is None
-        shapes = run.call.shapes if shapes is None else shapes
-        with self._lock:
-            if context.problem:
-                raise Untraceable(context.problem)
-            if shapes not in context.programs:
-                try:
-                    program = self._target.trace(run.call, shapes)
-                except SetsUp as change:
-                    context.set_ups += 1
-                    context.problem = str(change) if context.set_ups > 1 else ""
-                    raise Untraceable(context.problem) from None
-                except Untraceable as refusal:
-                    # It may be these sizes that are wrong, and then TensorFlow will say so.
-                    context.failures += own and not context.programs
-                    context.problem = str(refusal) if context.failures >= MAX_FAILED_TRACES else ""
-                    raise
-                if len(context.programs) >= MAX_PROGRAMS:
-                    del context.programs[next(iter(context.programs))]
-                context.programs[shapes] = program
-                self._writes |= bool(program.writes)
-            return context.programs[shapes]
-
-    def _context(self, run: Run) -> _Context:
+    def context(self, run: Run) -> Context:
+        """Raises Untraceable if such calls are TensorFlow's to make."""
         key = run.call.spec, run.trains
-        if context := self._contexts.get(key):
-            return context
-        with self._lock:
-            if len(self._contexts) >= MAX_CONTEXTS:
-                self._drop(self._contexts.pop(next(iter(self._contexts))))
-            twin = self._contexts.get((run.call.spec, not run.trains))
-            context = self._contexts.setdefault(key, _Context(next(self._numbers), twin.programs if twin else {}))
-        if len(self._contexts) > CONTEXTS_TRACED_AT_ONCE and not twin and run.given is None:
-            raise Untraceable()
+        if (context := self._contexts.get(key)) is None:
+            with self._lock:
+                if len(self._contexts) >= MAX_CONTEXTS:
+                    self._drop(self._contexts.pop(next(iter(self._contexts))))
+                twin = self._contexts.get((run.call.spec, not run.trains))
+                context = Context(next(self._numbers), self._target, self._lock, twin.programs if twin else {})
+                context = self._contexts.setdefault(key, context)
+            if len(self._contexts) > CONTEXTS_TRACED_AT_ONCE and not twin and run.given is None:
+                raise Untraceable()
+        if context.problem and not run.own:
+            self._drop(context)
+            raise Untraceable(context.problem)
         return context
 
     def serve(self, run: Run) -> Sequence[Eager] | None:
         """Give the outputs of `run.program`, and assign its variables. None if nothing has been done."""
         # From reading a variable to assigning it, no other call may come between.
-        with self._lock if self._writes or not self._tickets else contextlib.nullcontext():
-            results = self._results(run, self._context(run))
-            if results is None and run.program and run.effects:
-                results = run.interpret(run.program).results
-            if results is None or run.program is None:
-                return None
-            count = len(run.program.outputs)
-            run.program.variables.assign(results[count:])
-        return results[:count]
+        with self._lock if self._writes or not self._tickets else _UNLOCKED:
+            context = self.context(run)
+            results = self._results(run, context)
+            if run.own:
+                self.fall_back(UNSTEADY, _REMEDY)
+            if results is None and (program := run.own or (run.program if run.effects else None)):
+                results = run.interpret(program).results
+            return None if results is None else run.commit(results)
 
-    def _results(self, run: Run, context: _Context) -> Sequence[Eager] | None:
-        inputs, decision, attempt = tensor_array(pack_inputs(run.call.tensors)), ffi.new("ovb_decision*"), 0
+    def _results(self, run: Run, context: Context) -> Sequence[Eager] | None:
+        inputs, decision, attempt = describe_inputs(run.call.tensors), ffi.new("ovb_decision*"), 0
         traced = None
-        while True:
+        while not run.own:
             raise_if_set(lib.ovb_function_select(self._handle, context.number, inputs, len(inputs), attempt, decision))
             if decision.action == lib.OVB_ACTION_TRACE and traced is None:
-                if (traced := self._trace(run, context, inputs)) is None:
-                    return None
-                if attempt:
+                if (traced := self._trace(run, context)) is None or attempt:
                     return traced
                 continue  # The first result comes from the plan too, so that all calls round alike.
             ticket = self._tickets.get(decision.ticket) if decision.action == lib.OVB_ACTION_REPLAY else None
-            if ticket is None or ticket.plan is None or ticket.folded is None:
+            if ticket is None or ticket.held is None:
                 if attempt:
                     self._poll()
                 return traced
-            if traced is not None and ticket.program is not run.program:
+            program = ticket.program
+            if traced is not None and program is not run.program:
                 return traced
-            if run.may_use(ticket.program):
-                run.use(ticket.program)
-                if not ticket.folded.hold(run.variables):
+            if program.in_doubt is not None and not run.effects:
+                context.confirm(run, program)
+            if run.may_use(program) and not run.own:
+                if not run.use_held(program, ticket.held):
                     self._drop(context, weights_changed=True)
                     continue
                 try:
@@ -224,8 +198,9 @@ class Function:
                     if traced is not None:
                         return traced
             attempt += 1
+        return traced
 
-    def _replay(self, run: Run, context: _Context, ticket: Ticket) -> Sequence[Eager] | None:
+    def _replay(self, run: Run, context: Context, ticket: Ticket) -> Sequence[Eager] | None:
         assert ticket.plan
         inputs = run.call.tensors
         try:
@@ -236,7 +211,7 @@ class Function:
             return self._learn_sizes(run, context, ticket)
         if ticket.confirmed is None or run.call.shapes in ticket.confirmed:
             return results
-        expected = run.interpret(self.program(run)).results
+        expected = run.interpret(context.program(run)).results
         if len(ticket.confirmed) >= MAX_CONFIRMED_SHAPES:
             ticket.confirmed.clear()
         if len(results) == len(expected) and all(map(_agrees, results, expected)):
@@ -246,7 +221,7 @@ class Function:
             self._drop(context)
         return expected
 
-    def _learn_sizes(self, run: Run, context: _Context, ticket: Ticket) -> Sequence[Eager]:
+    def _learn_sizes(self, run: Run, context: Context, ticket: Ticket) -> Sequence[Eager]:
         """Finish a call in which an op of TensorFlow gave unexpected sizes, and plan for that from now on."""
         outcome, translation = run.interpret(ticket.program), ticket.recording.translation
         if run.call.shapes == tuple(translation.types[value][1] for value in ticket.program.inputs):
@@ -257,7 +232,8 @@ class Function:
         self._drop(context)
         return outcome.results
 
-    def _trace(self, run: Run, context: _Context, inputs: Any) -> Sequence[Eager] | None:
+    def _trace(self, run: Run, context: Context) -> Sequence[Eager] | None:
+        inputs = tensor_array(pack_inputs(run.call.tensors))
         descriptions = run.call.input_descriptions(self._target.signature)
         document = {"inputs": descriptions, "symbolic": True, "graph": True}
         if (trace := begin_trace(self._handle, context.number, document, inputs)) is None:
@@ -269,41 +245,29 @@ class Function:
         self._poll()
         return results
 
-    def _general_program(self, run: Run, context: _Context, dynamic: list[Any]) -> tuple[Program, list[Any]]:
-        """A program in which these sizes are unknown, or else in which those of them are that have varied."""
-        if not context.generalises or run.effects:
-            raise Untraceable("it does something else at other sizes")
-        shapes = run.call.shapes
-        try:
-            return self.program(run, _tracing.relaxed(shapes, dynamic)), dynamic
-        except Untraceable:
-            seen = [*context.programs, shapes]
-            varied = [size for size in dynamic if len({each[size["input"]][size["dim"]] for each in seen}) > 1]
-            if not varied or varied == dynamic:
-                raise
-        return self.program(run, _tracing.relaxed(shapes, varied)), varied
-
-    def _submit(self, trace: Any, run: Run, context: _Context, descriptions: list[dict[str, Any]]) -> Sequence[Eager]:
+    def _submit(self, trace: Any, run: Run, context: Context, descriptions: list[dict[str, Any]]) -> Sequence[Eager]:
         request = trace_document(trace)
         is_trusted = request["declared"] or self._target.fits_any_size()
         general, dynamic, obstacle = None, request["dynamic"], "comparing it with the code would repeat its effects"
         if dynamic:
             try:
-                general, dynamic = self._general_program(run, context, dynamic)
+                general, dynamic = context.general_program(run, dynamic)
             except Untraceable as refusal:
                 obstacle = str(refusal)
         if general and general.has_effects and not is_trusted:
             general = None
-        program = (run.program if run.effects else general if is_trusted else None) or self.program(run)
-        if request["races"] and program.trains and program.has_loops and not run.effects:
+        program = (run.program if run.effects else general if is_trusted else None) or context.program(run)
+        if run.own:
+            return run.interpret(run.own).results
+        self._writes |= bool(program.changes)
+        self._races &= not program.draws  # TensorFlow's own graph would start the same stream of numbers again.
+        if request["races"] and self._target.is_graph and program.trains and program.has_loops and not run.effects:
             context.problem = "it trains through a loop, which is faster within TensorFlow's own graph"
             raise Untraceable(context.problem)
         outcome = run.interpret(program)
-        races = request["races"] and program.trains and not program.has_effects
-        seconds = _tracing.seconds_in_tensorflow(program, run) if races else 0
 
         translation = Translation(program, outcome.types, context.varying)
-        recording = Recording(trace, translation, run.call.tensors, run.variables, seconds)
+        recording = Recording(trace, translation, run.call.tensors, run.variables)
         _tracing.finish(recording, outcome.results, run)
         self._tickets[request["ticket"]] = Ticket(context.number, recording)
         sides = []
@@ -329,7 +293,7 @@ class Function:
                 ticket.recording.variables = ()  # Else a step of training would keep its first weights alive.
         return outcome.results
 
-    def _drop(self, context: _Context, weights_changed: bool = False) -> None:
+    def _drop(self, context: Context, weights_changed: bool = False) -> None:
         raise_if_set(lib.ovb_function_drop(self._handle, context.number, weights_changed))
         for number, ticket in list(self._tickets.items()):
             if ticket.context == context.number:

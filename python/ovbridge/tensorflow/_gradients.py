@@ -13,11 +13,11 @@ from tensorflow.python.eager import forwardprop_util, record
 from tensorflow.python.ops import gradients_util
 from tensorflow.python.ops.resource_variable_ops import variable_accessed
 
-from ovbridge.tensorflow._calls import Call, Shapes
-from ovbridge.tensorflow._eager import Eager, execute
+from ovbridge.tensorflow._calls import Call
+from ovbridge.tensorflow._eager import Eager, alias
 from ovbridge.tensorflow._function import MISSED, Function
 from ovbridge.tensorflow._interpreter import add_to_graph
-from ovbridge.tensorflow._program import Program
+from ovbridge.tensorflow._program import Program, Shapes
 from ovbridge.tensorflow._results import Untraceable
 from ovbridge.tensorflow._targets import Target
 from ovbridge.tensorflow._tracing import Run
@@ -63,7 +63,7 @@ def _obstacle(program: Program, sources: list[Eager]) -> str | None:
 
 def call_under_tape(function: Function, run: Run) -> Any:
     """The result, or MISSED if the call is TensorFlow's to make."""
-    program, inputs = function.program(run), run.call.tensors
+    program, inputs = function.context(run).program(run), run.call.tensors
     for variable in program.concrete.variables:
         variable_accessed(variable)
     everything = [*inputs, *program.concrete.captured_inputs]
@@ -84,7 +84,7 @@ def call_under_tape(function: Function, run: Run) -> Any:
         backward[wanted] = Function(_Backward(program, wanted), b"{}", function)
     values = dict(zip(map(id, run.program.variables.handles), run.variables, strict=True))
     # A tape tells tensors apart by identity, and an output may be an input or another output.
-    outputs = [execute("Identity", [output], ("T", output.dtype.as_datatype_enum), 1)[0] for output in outputs]
+    outputs = [*map(alias, outputs)]
     record.record_operation(
         "ovbridge",
         [output for output in outputs if output.dtype.is_floating],
@@ -97,7 +97,8 @@ def call_under_tape(function: Function, run: Run) -> Any:
 def _gradients(backward: Function, inputs: list[Eager], seeds: list[Any], values: dict[int, Eager]) -> Any:
     if tf.executing_eagerly() and not record.should_record_backprop([*inputs, *seeds]):
         run = Run(Call((inputs, seeds), {}), trains=True, given=values)
-        outputs = backward.serve(run) or run.interpret(_program(backward, run)).results
+        program = _program(backward, run)
+        outputs = backward.serve(run) or run.interpret(program).results
         assert run.program
         return run.program.pack(outputs)
 
@@ -111,6 +112,6 @@ def _gradients(backward: Function, inputs: list[Eager], seeds: list[Any], values
 
 def _program(backward: Function, run: Run) -> Program:
     try:
-        return backward.program(run)
+        return backward.context(run).program(run)
     except Untraceable as refusal:
         raise refusal.__cause__ or refusal from None  # TensorFlow's own error, such as for an op without a gradient.

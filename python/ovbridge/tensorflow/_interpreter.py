@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from ovbridge.tensorflow._eager import DType, Eager
-from ovbridge.tensorflow._program import Op, Program, Value
+from ovbridge.tensorflow._ops import Op, Value
+from ovbridge.tensorflow._program import Program
 
 # The results of the stateful ops that have run in a call. However the call goes on, none of them runs again.
 type Effects = dict[Op, list[Eager]]

@@ -1,6 +1,7 @@
 """Puts compiled functions in the place of a Keras model's call and of its steps: in one stand-in, or in every model."""
 
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,6 +12,8 @@ from keras.src.backend.tensorflow.trainer import concat
 
 from ovbridge._calibration import Calibrator, core_options
 from ovbridge._protocol import create_function
+from ovbridge.tensorflow._batches import quickly
+from ovbridge.tensorflow._calls import count_elements
 from ovbridge.tensorflow._function import MISSED, Function
 from ovbridge.tensorflow._rehearsal import calibrate_with
 from ovbridge.tensorflow._targets import LayerTarget, Target, is_left_to_tensorflow, left_to_tensorflow
@@ -26,11 +29,6 @@ class Compiled:
         self.model = model
         self.function = Function(LayerTarget(model), core_options(options), calibrate=calibrate_with(options, model))
         self._steps: dict[str, _Steps] = {}
-
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], original: Callable[..., Any]) -> Any:
-        if any(map(keras.backend.is_keras_tensor, tf.nest.flatten((args, kwargs)))):  # A larger model is being built.
-            return original(*args, **kwargs)
-        return self.function.call(args, kwargs, original)
 
     def steps(self, kind: str) -> Any:
         """What stands in for Keras's own function, such as `train_function`, for as long as Keras keeps that."""
@@ -61,6 +59,7 @@ class _Steps:
         self._function = Function(step, b"{}", compiled.function)
         self._calibrate = compiled.function.calibrate
         self._obstacle = _obstacle(self._model, kind, original)
+        self._elements = 0  # Of the last batch that was seen here. Keras's own function takes its batches unseen.
 
     def __call__(self, batches: Any) -> Any:
         if self._function.is_active and self._obstacle:
@@ -68,10 +67,12 @@ class _Steps:
         if self._obstacle or not self._function.is_active or not tf.executing_eagerly():
             with left_to_tensorflow():
                 return self.original(batches)
-        if self._kind == "predict":
-            return self._predict(batches)
+        compiled = self._predict if self._kind == "predict" else self._run
+        return self._function.race(self._elements, lambda: compiled(batches), lambda: self.original(batches))
+
+    def _run(self, batches: Any) -> Any:
         result = MISSED
-        for _, data in zip(range(self._model.steps_per_execution), batches, strict=False):
+        for data in itertools.islice(quickly(batches), self._model.steps_per_execution):
             result = self._step(data, lambda batch: self.original(iter([batch])))
         if result is MISSED:
             raise StopIteration
@@ -82,6 +83,7 @@ class _Steps:
         return results[0] if len(results) == 1 else keras.tree.map_structure(lambda *parts: concat(parts), *results)
 
     def _step(self, data: Any, in_tensorflow: Callable[[Any], Any]) -> Any:
+        self._elements = count_elements([data], 3)
         if self._kind != "train":
             self._calibrate(keras.utils.unpack_x_y_sample_weight(data)[:1], {})
         if (result := self._function.attempt((data,), {})) is not MISSED:
@@ -118,7 +120,7 @@ class StandIn:
         return type(self._ovbridge_compiled.model)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._ovbridge_compiled.call(args, kwargs, self._ovbridge_compiled.model)
+        return self._ovbridge_compiled.function.call(args, kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._ovbridge_compile, (self._ovbridge_compiled.model,)
@@ -169,7 +171,7 @@ def enable(**options: Any) -> None:
         original = functools.partial(keras.Layer.__call__, self)
         if not tf.executing_eagerly() or is_left_to_tensorflow():
             return original(*args, **kwargs)
-        return compiled_of(self).call(args, kwargs, original)
+        return compiled_of(self).function.call(args, kwargs, original)
 
     for name, value in (("__call__", call), *_step_properties(compiled_of)):
         setattr(keras.Model, name, value)

@@ -1,21 +1,49 @@
 """Steps through the plans that the core makes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy
-import tensorflow as tf
 
 from ovbridge._errors import CheckFailed
-from ovbridge._native import ffi, lib, raise_if_set, tensor_array
-from ovbridge.tensorflow._buffers import Fresh, Recycled
+from ovbridge._native import ffi, lib, raise_if_set
+from ovbridge.tensorflow._buffers import Recycled, allocator
 from ovbridge.tensorflow._eager import DTYPES, Eager, constant, describe
 from ovbridge.tensorflow._interpreter import Effects, run_once
-from ovbridge.tensorflow._recording import Recording, pack_inputs
+from ovbridge.tensorflow._recording import Recording, describe_inputs
 
 
 class SizesChanged(CheckFailed):
     """An op that ran in TensorFlow gave other sizes than the plan expects."""
+
+
+class _Outputs:
+    """Those of a core step. The ones in the slots `assigned` never reach the caller."""
+
+    def __init__(self, outputs: Sequence[dict[str, Any]], assigned: Container[int | None]) -> None:
+        self._fresh: list[tuple[int, dict[str, Any], Callable[[], Eager] | None]] = []
+        recycled = {}
+        for position, output in enumerate(outputs):
+            is_static = all(isinstance(size, int) for size in output["sizes"])
+            allocate = allocator(output["sizes"], DTYPES[output["dtype"]]) if is_static else None
+            if allocate and output["slot"] in assigned and all(output["sizes"]):
+                recycled[output["slot"]] = allocate
+            else:
+                self._fresh.append((position, output, allocate))
+        self._recycled_slots, self._recycled = [*recycled], Recycled([*recycled.values()])
+
+    def allocate(self, slots: dict[int, Eager], sizes: Any) -> list[Any]:
+        """Fill their slots, and give pointers to their memory."""
+        pointers = []
+        if self._recycled_slots:
+            tensors, known = self._recycled.take()
+            slots.update(zip(self._recycled_slots, tensors, strict=True))
+            pointers += known
+        for position, output, allocate in self._fresh:
+            allocate = allocate or allocator(_decode(output["sizes"], sizes), DTYPES[output["dtype"]])
+            slots[output["slot"]] = tensor = allocate()
+            pointers.insert(position, ffi.from_buffer(tensor))
+        return pointers
 
 
 class Plan:
@@ -28,17 +56,13 @@ class Plan:
         self._computed = dict(zip(translation.results, document["outputs"], strict=True))
         self._opaque = {slot for slot, tensor in enumerate(translation.inputs) if tensor.opaque}
         self._steps = document["steps"]
-        assigned = {self._computed.get(value) for value in self.program.writes.values()}
+        assigned = {self._computed.get(value) for value in {*self.program.results} - {*self.program.outputs}}
         for step in self._steps:
             if step["kind"] == "op":
                 results = zip(step["results"], self._sources[step["source"]].outputs.values(), strict=True)
                 self._opaque.update(slot for slot, tensor in results if tensor.opaque)
                 continue
-            for output in step["outputs"]:
-                sizes, dtype = output["sizes"], DTYPES[output["dtype"]]
-                if all(isinstance(size, int) for size in sizes):
-                    is_recycled = output["slot"] in assigned and dtype == tf.float32 and all(sizes)
-                    output["source"] = Recycled(sizes) if is_recycled else Fresh(sizes, dtype)
+            step["memory"] = _Outputs(step["outputs"], assigned)
         read = {slot for step in self._steps for slot in _slots_read(step)}
         captured = enumerate(recording.captured, input_count)
         self._variables = [(slot, position) for slot, position in captured if slot in read and position is not None]
@@ -56,7 +80,7 @@ class Plan:
             self._run_direct(self._steps[0], slots)
             return slots
         sizes = ffi.new("int64_t[]", self._document["size_count"] + 1)
-        raise_if_set(lib.ovb_plan_sizes(self._handle, tensor_array(pack_inputs(inputs)), len(inputs), sizes))
+        raise_if_set(lib.ovb_plan_sizes(self._handle, describe_inputs(inputs), len(inputs), sizes))
         for index, step in enumerate(self._steps):
             if step["kind"] == "core":
                 self._run_core(index, step, slots, sizes)
@@ -67,10 +91,10 @@ class Plan:
         return slots
 
     def results(self, slots: dict[int, Eager], inputs: Sequence[Eager], variables: Sequence[Eager]) -> list[Eager]:
-        """The program's outputs, and then the new values of its variables."""
+        """The program's outputs, and then what changes its variables."""
         program, computed = self.program, self._computed
         if len(computed) == len(program.results):
-            return [slots[slot] for slot in computed.values()]
+            return [*map(slots.__getitem__, computed.values())]
         values = program.start(inputs, variables) | {value: slots[slot] for value, slot in computed.items()}
         return [values[value] for value in program.results]
 
@@ -80,21 +104,12 @@ class Plan:
     def _describe(self, numbers: Sequence[int], slots: dict[int, Eager]) -> Any:
         return describe([slots[slot] for slot in numbers], [slot in self._opaque for slot in numbers])
 
-    def _allocate(self, step: dict[str, Any], slots: dict[int, Eager], sizes: Any) -> list[Any]:
-        """Fill the slots of a step's outputs, and give pointers to their memory."""
-        pointers = []
-        for output in step["outputs"]:
-            source = output.get("source") or Fresh(_decode(output["sizes"], sizes), DTYPES[output["dtype"]])
-            slots[output["slot"]], pointer = source.take()
-            pointers.append(pointer)
-        return pointers
-
     def _run_direct(self, step: dict[str, Any], slots: dict[int, Eager]) -> None:
         inputs = map(ffi.from_buffer, map(slots.__getitem__, step["inputs"]))
-        raise_if_set(lib.ovb_plan_run(self._handle, [*inputs, *self._allocate(step, slots, ()), ffi.NULL]))
+        raise_if_set(lib.ovb_plan_run(self._handle, [*inputs, *step["memory"].allocate(slots, ()), ffi.NULL]))
 
     def _run_core(self, index: int, step: dict[str, Any], slots: dict[int, Eager], sizes: Any) -> None:
-        self._allocate(step, slots, sizes)
+        step["memory"].allocate(slots, sizes)
         tensors = self._describe([*step["inputs"], *[output["slot"] for output in step["outputs"]]], slots)
         try:
             raise_if_set(lib.ovb_plan_step(self._handle, index, sizes, tensors, len(tensors)))

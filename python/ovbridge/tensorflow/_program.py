@@ -3,8 +3,6 @@
 import itertools
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
@@ -12,52 +10,22 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 
+from ovbridge.tensorflow._adam import Adam, take_updates
 from ovbridge.tensorflow._eager import DType, Eager, constant, execute, is_describable
+from ovbridge.tensorflow._in_place import InPlace, is_quick_to_copy
+from ovbridge.tensorflow._ops import Op, Value
 from ovbridge.tensorflow._results import Result
 from ovbridge.tensorflow._variables import Variable, Variables
 
-type Value = int  # A tensor of a program. Its inputs come first.
+type Shapes = tuple[tuple[int | None, ...], ...]  # Of its inputs.
 
 _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
+_DRAWING = re.compile(r"Random|Multinomial|(Parameterized)?TruncatedNormal|.*CandidateSampler|SampleDistorted")
 _IDENTITIES = {"Identity", "IdentityN", "NoOp", "PreventGradient", "Snapshot", "StopGradient"}
 _UPDATES = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 _WRITERS = ("Assign", "ResourceApply", "ResourceScatter")
 _VARIABLE_OPS = {"AssignVariableOp", "ReadVariableOp", "ResourceGather", *_UPDATES}
-
-
-@dataclass(eq=False)
-class Op:
-    type: str
-    name: str  # Unique in its program.
-    inputs: list[Value]
-    outputs: list[Value]
-    attributes: Mapping[str, Any]  # AttrValue protos, with defaults filled in.
-    stateful: bool = False
-
-    def __getitem__(self, attribute: str) -> Any:
-        return _plain(self.attributes[attribute])
-
-    @cached_property
-    def _eager_attributes(self) -> tuple[object, ...]:
-        return tuple(item for name in self.attributes for item in (name, self[name]))
-
-    def run(self, inputs: Sequence[Eager]) -> list[Eager]:
-        return execute(self.type, inputs, self._eager_attributes, len(self.outputs))
-
-
-def _plain(attribute: Any) -> Any:
-    """An attribute as eager execution takes it."""
-
-    def convert(kind: str, value: Any) -> Any:
-        if kind == "shape":
-            return None if value.unknown_rank else [dim.size for dim in value.dim]
-        return value.name if kind == "func" else value
-
-    kind = attribute.WhichOneof("value")
-    if kind != "list":
-        return convert(kind, getattr(attribute, kind))
-    return [convert(field.name, item) for field, items in attribute.list.ListFields() for item in items]
 
 
 class Program:
@@ -68,10 +36,13 @@ class Program:
 
     def __init__(self, concrete: Any, result: Result, *, assigns: bool = True) -> None:
         self.concrete = concrete  # It keeps alive the functions that control flow names.
-        self.pack, self.output_names = result.pack, result.names
+        self.result, self.pack, self.output_names = result, result.pack, result.names
+        # The shapes at which it was traced, for as long as a second trace has yet to agree with it.
+        self.in_doubt: Shapes | None = None
         self.layer_names: Container[str] = ()
         self.constants: dict[Value, Eager] = {}
         self.ops: list[Op] = []
+        self._op_types = _op_types(concrete.graph)
         self._values = itertools.count()
         signature = concrete.function_def.signature
         self.inputs = self._new(len(signature.input_arg) - len(concrete.captured_inputs))
@@ -83,15 +54,20 @@ class Program:
         self._resolve_variables()
         if not assigns:
             self.writes = {}
-        self.results = [*self.outputs, *self.writes.values()]
-        self._prune()
-        self.variables = Variables(self.reads.values(), self.writes)
-        updated = [variable.handle for variable in self.writes]
+        self.changes = set(self.writes)  # Also those that `in_place` takes out of `writes`.
+        updated = [variable.handle for variable in self.changes]
         updated += [self.constants.get(op.inputs[0]) for op in self.ops if op.type.startswith(_WRITERS)]
         trainable = {id(variable.handle) for variable in concrete.trainable_variables}
         # Whether it is a step of training or a backward pass, whose results are gradients or are made from them.
         self.trains = not assigns or not trainable.isdisjoint(map(id, updated))
+        copied, adam = self._take_in_place() if self.trains else ({}, Adam(()))
+        self.results = [*self.outputs, *self.writes.values(), *copied.values(), *adam.needs]
+        self._prune()
+        self.exposed = [index for index, value in enumerate(self.outputs) if value in self.reads]
+        self.variables = Variables(self.reads.values(), self.writes)
+        self.in_place = InPlace(copied, adam, self.reads.values()) if copied or adam.variables else None
         self.has_loops = any(op.type.endswith("While") for op in self.ops)
+        self.draws = any(_DRAWING.match(name) for name in self._op_types)  # From a stream that an op keeps.
         self.has_effects = any(op.stateful for op in self.ops)
 
     def start(self, inputs: Sequence[Any], variables: Sequence[Eager]) -> dict[Value, Any]:
@@ -104,7 +80,7 @@ class Program:
         return ".".join(name if (name := re.sub(r"_\d+$", "", each)) in self.layer_names else each for each in scopes)
 
     def prepare_for_file(self) -> None:
-        """Drop the masks, and give each output an op of its own: it may be an input, a variable or another output."""
+        """Drop masks and losses. Each output gets an op of its own: it may be an input, a variable or another one."""
         del self.outputs[len(self.output_names) :]
         for index, (value, output) in enumerate(zip(self.outputs, self.concrete.outputs, strict=False)):
             self.ops.append(Op("Identity", f"output_{index}", [value], self._new(1), _types(T=output.dtype)))
@@ -118,9 +94,23 @@ class Program:
         self.constants[value := next(self._values)] = tensor
         return value
 
+    def _take_in_place(self) -> tuple[dict[Variable, Value], Adam]:
+        updates = [*take_updates(self.ops, self.constants, self.reads, self.writes)]
+        for update in updates:
+            update.gradient = self._broadcast(update.gradient, update.variables[0])
+        # A value that no op computes may be another variable's, which must not change before it has been taken.
+        read, computed = set(self.reads.values()), {value for op in self.ops for value in op.outputs}
+        quick = [each for each, value in self.writes.items() if each in read and value in computed]
+        return {each: self.writes.pop(each) for each in filter(is_quick_to_copy, quick)}, Adam(updates)
+
+    def _broadcast(self, value: Value, like: Variable) -> Value:
+        inputs, types = [value, self._constant(constant(like.shape, tf.int32))], _types(T=like.dtype, Tidx=tf.int32)
+        self.ops.append(Op("BroadcastTo", f"gradient_{len(self.ops)}", inputs, self._new(1), types))
+        return self.ops[-1].outputs[0]
+
     def _inline(self, function: Any, arguments: Sequence[Value], prefix: str) -> list[Value]:
         known = {port.name: value for port, value in zip(function.signature.input_arg, arguments, strict=True)}
-        for node in _in_order(function):
+        for node in in_order(function):
             inputs = [known[name] for name in node.input if name[0] != "^"]
             definition = op_def_registry.get(node.op)
             callee: Any = None if definition else context.get_function_def(node.op)
@@ -144,7 +134,7 @@ class Program:
 
     def _plain_variables(self) -> dict[Value, Variable]:
         """The handles of the variables that have fixed sizes, and are only ever read or assigned as a whole."""
-        if _calls_python(self.concrete.graph):  # That code may use any variable.
+        if any("PyFunc" in name for name in self._op_types):  # That code may use any variable.
             return {}
         needed = set(self.outputs)
         for op in self.ops:
@@ -156,7 +146,7 @@ class Program:
             if value not in needed and data and len(data.shape_and_type) == 1:
                 dtype, shape = tf.as_dtype(data.shape_and_type[0].dtype), tf.TensorShape(data.shape_and_type[0].shape)
                 if shape.is_fully_defined() and is_describable(dtype, shape):
-                    found[value] = Variable(handle, dtype)
+                    found[value] = Variable(handle, dtype, tuple(shape))
         return found
 
     def _resolve_variables(self) -> None:
@@ -196,7 +186,8 @@ class Program:
                 needed.update(op.inputs)
                 kept.append(op)
         self.ops = kept[::-1]
-        self.reads = {value: variable for value, variable in self.reads.items() if value in needed}
+        updated = self.changes - self.writes.keys()
+        self.reads = {value: each for value, each in self.reads.items() if value in needed or each in updated}
         self.constants = {value: tensor for value, tensor in self.constants.items() if value in needed}
 
 
@@ -213,7 +204,7 @@ def _ports(node: str, definition: Any, attributes: Mapping[str, Any]) -> Iterato
         yield from (f"{node}:{port.name}:{index}" for index in range(count))
 
 
-def _in_order(function: Any) -> Iterable[Any]:
+def in_order(function: Any) -> Iterable[Any]:
     """The nodes that a function's results and effects need, each after those that it depends on."""
     nodes = {node.name: node for node in function.node_def}
 
@@ -238,7 +229,7 @@ def _in_order(function: Any) -> Iterable[Any]:
     return ordered.values()
 
 
-def _calls_python(graph: Any) -> bool:
+def _op_types(graph: Any) -> set[str]:
+    """Also those in the functions that it calls."""
     types = {op.type for op in graph.get_operations()}
-    types.update(node.op for function in graph._functions.values() for node in function.cached_definition.node_def)
-    return any("PyFunc" in name for name in types)
+    return types.union(node.op for each in graph._functions.values() for node in each.cached_definition.node_def)

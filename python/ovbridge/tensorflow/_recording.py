@@ -1,5 +1,6 @@
 """Tells the core's recorder of a translation. Only its inputs, variables and results have values."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,8 @@ from typing import Any
 from ovbridge._native import ffi, lib, raise_if_set, tensor_array
 from ovbridge._protocol import to_document
 from ovbridge.tensorflow._aten import Tensor
-from ovbridge.tensorflow._eager import DTYPE_NUMBERS, Eager, is_describable, pack, pack_eager, pack_opaque
-from ovbridge.tensorflow._program import Value
+from ovbridge.tensorflow._eager import DTYPE_NUMBERS, DType, Eager, is_describable, pack, pack_eager, pack_opaque
+from ovbridge.tensorflow._ops import Value
 from ovbridge.tensorflow._sizes import Size, expression, hints
 from ovbridge.tensorflow._translation import Node, Translation
 
@@ -24,21 +25,27 @@ def pack_inputs(inputs: Sequence[Eager]) -> list[bytes]:
     ]
 
 
+def describe_inputs(inputs: Sequence[Eager]) -> Any:
+    """An `ovb_tensor[]` without values, for the core's decisions on types and sizes."""
+    return _describe_types(*[(x.dtype, x._shape_tuple()) for x in inputs])
+
+
+@functools.lru_cache(maxsize=256)
+def _describe_types(*types: tuple[DType, tuple[int, ...]]) -> Any:
+    return tensor_array(
+        pack(identity, 0, DTYPE_NUMBERS[dtype], shape) if is_describable(dtype, shape) else pack_opaque(identity)
+        for identity, (dtype, shape) in enumerate(types, 1)
+    )
+
+
 class Recording:
     """Records one trace, and keeps what the numbers in its plans stand for."""
 
     def __init__(
-        self,
-        trace: Any,
-        translation: Translation,
-        inputs: Sequence[Eager],
-        variables: Sequence[Eager],
-        seconds: float = 0,
+        self, trace: Any, translation: Translation, inputs: Sequence[Eager], variables: Sequence[Eager]
     ) -> None:
-        """`seconds` is what TensorFlow takes for the whole call, if the plan is to be raced against that."""
         self.translation = translation
         self.variables = variables  # The core reads their memory until the trace has been verified.
-        self._seconds = seconds / max(len(translation.nodes), 1)
         self.sources: dict[int, Node] = {}
         # For each external after the inputs, its position among the program's variables. None for a literal.
         self.captured: list[int | None] = []
@@ -85,10 +92,10 @@ class Recording:
             self.captured.append(self._positions.get(tensors[position]))
         return next(self._calls)
 
-    def _return(self, results: Sequence[Tensor], translated: Sequence[Tensor] = (), seconds: float = 0) -> None:
+    def _return(self, results: Sequence[Tensor], translated: Sequence[Tensor] = ()) -> None:
         sizes = [[] if x.opaque else [expression(size) for size in x.shape] for x in results]
         packed = [self._pack(tensor) for tensor in (*results, *translated)]
-        text = to_document({"sizes": sizes, "decomposed": bool(translated), "seconds": seconds})
+        text = to_document({"sizes": sizes, "decomposed": bool(translated)})
         raise_if_set(lib.ovb_trace_return(self._trace, text, tensor_array(packed), len(packed)))
 
     def _add(self, node: Node) -> None:
@@ -104,7 +111,7 @@ class Recording:
         for part in node.parts:
             self._call(part.op, part.arguments, module)
             self._return(part.results)
-        self._return([*node.outputs.values()], node.translated, self._seconds)
+        self._return([*node.outputs.values()], node.translated)
 
     def finish(self, results: Mapping[Value, Eager], watched: Sequence[bool], **more: object) -> None:
         """`results` are TensorFlow's. `watched` tells for each variable whether the core may fold it."""

@@ -64,7 +64,8 @@ class _Rehearsal(Function):
 
     def _may_assign(self, sample: Sample) -> Sequence[Any]:
         try:
-            program = self.program(Run(Call(sample.args, sample.kwargs, self._target.convert)))
+            run = Run(Call(sample.args, sample.kwargs, self._target.convert))
+            program = self.context(run).program(run)
         except Untraceable:
             return ()
-        return program.concrete.variables if program.writes or program.has_effects else ()
+        return program.concrete.variables if program.changes or program.has_effects else ()

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ovbridge.tensorflow._aten import Builder, Tensor
 from ovbridge.tensorflow._eager import DType, Eager, constant
-from ovbridge.tensorflow._program import Op
+from ovbridge.tensorflow._ops import Op
 from ovbridge.tensorflow._sizes import Dim, Size, at_most, equal, larger, less, product, smaller
 
 _QUERIES: dict[str, Callable[[Tensor], object]] = {

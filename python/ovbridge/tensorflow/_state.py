@@ -1,8 +1,10 @@
 """Watches the Python values that eager code reads on each call, and that a graph of it has frozen."""
 
+import collections
 import contextlib
 import functools
 import operator
+import os
 import pickle
 import random
 import sys
@@ -24,11 +26,15 @@ MAX_OBJECTS = 100_000
 
 _LIBRARIES = tuple({*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1])})
 # What Keras keeps on a layer or a model for its own ends.
-_BOOKKEEPING_NAMES = """_build_shapes_dict _called _compile_config _compile_loss _compile_metrics
-_compiled_trainable_state _eval_epoch_iterator _inbound_nodes _jit_compile _loss_ids _loss_tracker _losses _metrics
-_outbound_nodes _ovbridge _run_eagerly _self_setattr_tracking _tracker built compiled history loss optimizer
-predict_function steps_per_execution stop_evaluating stop_predicting stop_training test_function train_function"""
+_BOOKKEEPING_NAMES = """_build_shapes_dict _called _compile_config _compiled_trainable_state _eval_epoch_iterator
+_inbound_nodes _jit_compile _loss_ids _losses _outbound_nodes _ovbridge _run_eagerly _self_setattr_tracking _tracker
+built compiled history predict_function steps_per_execution stop_evaluating stop_predicting stop_training test_function
+train_function"""
 _BOOKKEEPING = frozenset(_BOOKKEEPING_NAMES.split())
+# What `model.compile` sets. A step of the user's may read it, and a call of the model does not.
+_TRAINING = frozenset(("_compile_loss", "_compile_metrics", "_loss_tracker", "_metrics", "loss", "optimizer"))
+_KERAS_PARTS = (keras.Optimizer, keras.Loss, keras.Metric, keras.Regularizer)
+_FRAMEWORK = ("keras.", "tensorflow.", "ovbridge.")
 _MISSING = object()
 
 
@@ -41,11 +47,11 @@ def is_built_in(layer: object) -> bool:
     return type(layer).__module__.startswith("keras.")
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
-            yield from _names(inner)
+            yield from _codes(inner)
 
 
 def _cell_value(cell: types.CellType) -> object:
@@ -53,6 +59,15 @@ def _cell_value(cell: types.CellType) -> object:
         return cell.cell_contents
     except ValueError:
         return _MISSING
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    container.clear()
+    (container.update if isinstance(container, set) else container.extend)(items)
+
+
+def _put_slot(owner: object, name: str, value: object) -> None:
+    object.__delattr__(owner, name) if value is _MISSING else object.__setattr__(owner, name, value)
 
 
 def _is_same(a: object, b: object) -> bool:
@@ -72,6 +87,10 @@ class State:
 
     def __init__(self, root: object) -> None:
         self.unbuilt: list[Any] = []  # Layers, optimizers and metrics that have yet to make their variables.
+        self.layers: list[Any] = []
+        self.codes: list[types.CodeType] = []  # The user's own.
+        self.is_all_keras = isinstance(root, keras.Layer)  # Whether no other code than Keras's own can run.
+        self._ignored = _BOOKKEEPING | _TRAINING if isinstance(root, keras.Layer) else _BOOKKEEPING
         self._seen: set[int] = set()
         self._todo = [root]
         self._mentioned: set[str] = set()
@@ -86,6 +105,8 @@ class State:
         for module in self._modules:  # Only now are all the names known by which code may reach into it.
             self._watch_names(vars(module), self._mentioned & vars(module).keys())
             self._walk()
+        if not self._mentioned.isdisjoint(("environ", "getenv")):
+            self._watch_dict(vars(os.environ)["_data"])
         # A proxy, such as TensorFlow wraps a module's dicts in, has no version.
         self._have_versions = _versions_move() and all(issubclass(type(each), dict) for each in self._dicts)
         self._versions: Reading | None = None
@@ -119,6 +140,9 @@ class State:
         elif isinstance(value, dict):
             self._watch_dict(value)
             self._todo += value.values()
+        elif isinstance(value, (set, collections.deque, bytearray)):
+            self._watch(lambda: [*value], _same_items, functools.partial(_refill, value))
+            self._todo += value
         elif isinstance(value, numpy.ndarray):
             self._watch(value.tobytes, operator.eq)
         elif isinstance(value, (random.Random, numpy.random.RandomState, numpy.random.Generator)):
@@ -129,8 +153,9 @@ class State:
             self._visit_class(value)
         elif isinstance(value, types.SimpleNamespace | tf.Module) or not _is_library(type(value).__module__):
             self._todo += type(value), getattr(value, "__dict__", None)
-        else:
-            return
+            self._watch_slots(value)
+        elif isinstance(value, _KERAS_PARTS) or not str(type(value).__module__).startswith(_FRAMEWORK):
+            self._watch_library_object(value)
         if isinstance(value, (keras.Layer, keras.Optimizer, keras.Metric)) and not getattr(value, "built", True):
             self.unbuilt.append(value)
 
@@ -138,10 +163,15 @@ class State:
         attributes = vars(layer)
         self._layer_dicts.add(id(attributes))
         self._watch_dict(attributes)
+        self.layers.append(layer)
         self._todo += layer._layers
+        self._todo += map(attributes.get, _TRAINING - self._ignored)
         if is_built_in(layer):
-            self._todo += [value for value in attributes.values() if isinstance(value, types.FunctionType)]
+            called = [value for name, value in attributes.items() if callable(value) and name not in self._ignored]
+            self._todo += called
+            self.is_all_keras &= all(str(getattr(each, "__module__", "")).startswith("keras.") for each in called)
         else:
+            self.is_all_keras = False
             self._todo += [value for name, value in attributes.items() if name not in _keras_attributes()]
             self._todo.append(type(layer))
 
@@ -149,7 +179,8 @@ class State:
         self._todo.append(getattr(function, "__wrapped__", None))
         if _is_library(function.__globals__.get("__name__")):
             return
-        names = set(_names(function.__code__))
+        self.codes += (codes := [*_codes(function.__code__)])
+        names = {name for code in codes for name in code.co_names}
         self._mentioned |= names
         self._watch_names(function.__globals__, names & function.__globals__.keys())
         for cell in function.__closure__ or ():
@@ -164,6 +195,18 @@ class State:
             names = [name for name in vars(cls) if name == "__call__" or not name.startswith("__")]
             self._watch(lambda: [*map(vars(cls).get, names)], _same_items)
             self._todo += *cls.__bases__, *map(vars(cls).get, names)
+
+    def _watch_slots(self, value: Any) -> None:
+        members = [each for cls in type(value).__mro__ if "__slots__" in vars(cls) for each in vars(cls).values()]
+        for name in [each.__name__ for each in members if isinstance(each, types.MemberDescriptorType)]:
+            read = functools.partial(getattr, value, name, _MISSING)
+            self._watch(read, _is_same, functools.partial(_put_slot, value, name))
+            self._todo.append(read())
+
+    def _watch_library_object(self, value: Any) -> None:
+        """Only its own attributes, such as the settings in an `argparse.Namespace`."""
+        if type(attributes := getattr(value, "__dict__", None)) is dict:
+            self._watch_dict(attributes)
 
     def _watch(
         self, read: Callable[[], Any], same: Callable[[Any, Any], bool], put: Callable[[Any], object] = lambda old: None
@@ -190,7 +233,7 @@ class State:
         self._copies.append(dict(items))
 
     def _changed_keys(self, items: dict[Any, Any], copy: dict[Any, Any]) -> list[Any]:
-        keys = (items.keys() | copy.keys()) - (_BOOKKEEPING if id(items) in self._layer_dicts else frozenset())
+        keys = (items.keys() | copy.keys()) - (self._ignored if id(items) in self._layer_dicts else frozenset())
         return [key for key in keys if not _is_same(items.get(key, _MISSING), copy.get(key, _MISSING))]
 
     def holds(self) -> bool:
@@ -236,7 +279,9 @@ def _versions_move() -> bool:
 
 @functools.cache
 def _keras_attributes() -> frozenset[str]:
-    return _BOOKKEEPING.union(vars(keras.Layer(name="probe")), ["_nodes", "_nodes_by_depth", "_operations_by_depth"])
+    return _BOOKKEEPING.union(
+        _TRAINING, vars(keras.Layer(name="probe")), ["_nodes", "_nodes_by_depth", "_operations_by_depth"]
+    )
 
 
 def global_generators() -> bytes:

@@ -10,10 +10,12 @@ import tensorflow as tf
 from keras.src.backend.common.global_state import get_global_attribute
 
 from ovbridge._errors import InvalidArgumentError
-from ovbridge.tensorflow._calls import Call, Shapes
+from ovbridge.tensorflow._calls import Call
 from ovbridge.tensorflow._eager import Eager
-from ovbridge.tensorflow._program import Program
-from ovbridge.tensorflow._results import Untraceable
+from ovbridge.tensorflow._losses import Losses
+from ovbridge.tensorflow._outside import kept_inside
+from ovbridge.tensorflow._program import Program, Shapes
+from ovbridge.tensorflow._results import Result, SetsUp, Untraceable
 from ovbridge.tensorflow._state import State, global_generators, is_built_in
 
 _thread = threading.local()
@@ -33,16 +35,14 @@ def is_left_to_tensorflow() -> bool:
     return getattr(_thread, "is_inside", False)
 
 
-class SetsUp(Untraceable):
-    """A call that changes Python's state. The next one may not."""
-
-
 class Unbuilt(SetsUp):
     """A first call, in which layers may make their variables."""
 
 
 class Target:
     """Code that TensorFlow itself would run as a graph, which Python's state does not reach once it is traced."""
+
+    is_graph = True
 
     def __init__(self, function: Callable[..., Any], *, fits_any_size: bool = False) -> None:
         self.function = function
@@ -65,8 +65,11 @@ class Target:
         return False
 
     def trace(self, call: Call, shapes: Shapes) -> Program:
+        return self._trace(call, shapes, Result)
+
+    def _trace(self, call: Call, shapes: Shapes, result_of: Callable[[Any], Result]) -> Program:
         with left_to_tensorflow():
-            program = call.trace(self.function, shapes)
+            program = call.trace(self.function, shapes, result_of)
         if isinstance(owner := getattr(self.function, "__self__", self.function), keras.Layer):
             program.layer_names = {layer.name for layer in owner._flatten_layers()}
         return program
@@ -75,9 +78,14 @@ class Target:
 class EagerTarget(Target):
     """Code that reads Python's state on each call."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    is_graph = False
+
+    def __init__(self, function: Callable[..., Any], *, stands_for_calls: bool = True) -> None:
+        """A file does not stand for calls: it keeps what the code has read once."""
         super().__init__(function)
+        self._stands_for_calls = stands_for_calls
         self._state: State | None = None
+        self._empty_losses: dict[int, list[Any]] = {}  # By id.
         self._has_run = False
 
     def caller(self) -> str | None:
@@ -86,9 +94,9 @@ class EagerTarget(Target):
         return super().caller() or ("another Keras layer" if is_in_keras else None)
 
     def has_changed(self) -> bool:
-        if self._state is None or self._state.holds():
+        if self._state is None or (self._state.holds() and not any(self._empty_losses.values())):
             return False
-        self._state = None
+        self._state, self._empty_losses = None, {}
         return True
 
     def trace(self, call: Call, shapes: Shapes) -> Program:
@@ -96,8 +104,10 @@ class EagerTarget(Target):
         is_first, self._has_run = not self._has_run, True
         if is_first and state.unbuilt:
             raise Unbuilt("it builds layers")
+        losses = Losses(state.layers)
         try:
-            program = super().trace(call, shapes)
+            with losses.watching(), kept_inside(state.codes if self._stands_for_calls else ()):
+                program = self._trace(call, shapes, losses.result)
         except Untraceable:
             state.restore()
             raise
@@ -105,16 +115,18 @@ class EagerTarget(Target):
             state.restore()
             raise SetsUp("it changes Python's state, or draws from Python's or NumPy's random numbers")
         self._state = state
+        self._empty_losses |= {id(each): each for each in losses.found_empty()}
+        program.in_doubt = None if state.is_all_keras else shapes
         return program
 
 
 class LayerTarget(EagerTarget):
     """A direct call of a Keras model or layer."""
 
-    def __init__(self, layer: Any, *, needs_losses: bool = True) -> None:
-        super().__init__(layer)
+    def __init__(self, layer: Any, *, stands_for_calls: bool = True) -> None:
+        super().__init__(layer, stands_for_calls=stands_for_calls)
         self.signature = layer.call
-        self._layer, self._needs_losses = layer, needs_losses
+        self._layer = layer
 
     def fits_any_size(self) -> bool:
         layers = self._layer._flatten_layers()
@@ -128,18 +140,10 @@ class LayerTarget(EagerTarget):
                 array = array.astype("float32")
         return super().convert(array)
 
-    def trace(self, call: Call, shapes: Shapes) -> Program:
-        program = super().trace(call, shapes)
-        if any(each._losses for each in self._layer._flatten_layers()):
-            self._layer._clear_losses()
-            if self._needs_losses:
-                raise Untraceable("it adds losses, which a direct call must leave in `model.losses`")
-        return program
-
 
 def target_of(model: Any, purpose: str) -> Target:
     if isinstance(model, keras.Layer):
-        return LayerTarget(model, needs_losses=purpose != "export")
+        return LayerTarget(model, stands_for_calls=purpose != "export")
     if not callable(model) or isinstance(model, type):
         found = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         remedy = ' Pass one of its signatures, such as signatures["serving_default"].' * hasattr(model, "signatures")
@@ -148,4 +152,4 @@ def target_of(model: Any, purpose: str) -> Target:
         return Target(model, fits_any_size=True)
     if isinstance(model, tf.types.experimental.PolymorphicFunction):
         return Target(model, fits_any_size=model.input_signature is not None or model._reduce_retracing)
-    return EagerTarget(model)
+    return EagerTarget(model, stands_for_calls=purpose != "export")

@@ -1,26 +1,20 @@
 """One traced call: it runs in TensorFlow, and its translations go to the core."""
 
-import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import tensorflow as tf
-from tensorflow.python.eager import record
-
 from ovbridge._native import ffi, lib, raise_if_set, tensor_array
 from ovbridge._protocol import begin_side_trace, read_document, to_document
-from ovbridge.tensorflow._calls import Call, Shapes
-from ovbridge.tensorflow._eager import Eager
-from ovbridge.tensorflow._interpreter import Effects, Outcome, Types, add_to_graph, interpret
+from ovbridge.tensorflow._calls import Call
+from ovbridge.tensorflow._eager import Eager, alias
+from ovbridge.tensorflow._interpreter import Effects, Outcome, Types, interpret
 from ovbridge.tensorflow._plans import Plan
-from ovbridge.tensorflow._program import Program
+from ovbridge.tensorflow._program import Program, Shapes
 from ovbridge.tensorflow._recording import Recording, pack_inputs
 from ovbridge.tensorflow._sizes import expression
 from ovbridge.tensorflow._translation import translate_symbolically
-from ovbridge.tensorflow._variables import Folded
-
-_TIMED_RUNS = 3
+from ovbridge.tensorflow._variables import Held
 
 
 @dataclass
@@ -33,7 +27,10 @@ class Run:
     given: dict[int, Eager] | None = None
     program: Program | None = None
     variables: Sequence[Eager] = ()
+    held: Held | None = None  # What is to remember the variables for the next call.
     effects: Effects = field(default_factory=dict)
+    traced: list[Program] = field(default_factory=list)  # The programs that the code has given in this very call.
+    own: Program | None = None  # One of them that no other call shares.
 
     def read(self, program: Program) -> Sequence[Eager]:
         if program is self.program:
@@ -42,11 +39,41 @@ class Run:
         return values if self.given is None else [*map(self.given.get, map(id, program.variables.handles), values)]
 
     def use(self, program: Program) -> None:
-        self.variables, self.program = self.read(program), program
+        if program is not self.program:
+            self.variables, self.program, self.held = self.read(program), program, None
+
+    def use_held(self, program: Program, held: Held) -> bool:
+        """Likewise, for the program of a plan. False if a variable that the plan has folded has changed."""
+        if self.trains:  # Nothing is folded. If we held the weights, the optimizer would have to copy them.
+            self.use(program)
+            return True
+        if program is not self.program and (values := held.current()) is not None:
+            self.variables, self.program = values, program
+        else:
+            self.use(program)
+            if not held.fits(self.variables):
+                return False
+        self.held = held
+        return True
 
     def may_use(self, program: Program) -> bool:
         """Once an op has had its effect, the call has to go on with the program that the op belongs to."""
         return not self.effects or program is self.program
+
+    def commit(self, results: Sequence[Eager]) -> list[Eager]:
+        """Change the variables as the program's results say, and give its outputs."""
+        assert self.program
+        program, values = self.program, self.variables
+        outputs = [*results[: len(program.outputs)]]
+        for index in program.exposed:  # Whatever the caller holds must show in the buffer's count.
+            outputs[index] = alias(outputs[index])
+        assigned = results[len(outputs) : len(outputs) + len(program.writes)]
+        program.variables.assign(assigned)
+        if program.in_place:
+            values = program.in_place.apply(values, results[len(outputs) + len(assigned) :])
+        if self.held:
+            self.held.keep(values, assigned)
+        return outputs
 
     def interpret(self, program: Program) -> Outcome:
         self.use(program)
@@ -60,7 +87,7 @@ class Ticket:
     context: int
     recording: Recording
     plan: Plan | None = None
-    folded: Folded | None = None
+    held: Held | None = None
     # The shapes at which a graph with unknown sizes has agreed with the code. None if it needs no such proof.
     confirmed: set[Shapes] | None = None
 
@@ -101,30 +128,15 @@ def finish(recording: Recording, results: Sequence[Eager], run: Run, names: Sequ
     program = translation.program
     # In a step that updates variables, a scalar is a setting such as the learning rate, and folding it gains nothing.
     watched = [
-        not run.trains and variable not in program.writes and not (program.writes and tensor.rank == 0)
+        not run.trains and variable not in program.changes and not (program.changes and tensor.rank == 0)
         for variable, tensor in zip(program.reads.values(), translation.reads, strict=True)
     ]
     # What an optimizer makes of a gradient is as noisy as the gradient.
-    noisy = set(program.writes.values() or program.outputs) if program.trains else set()
+    noisy = set(program.results[len(program.outputs) :] or program.outputs) if program.trains else set()
     gradients = [
         i for i, value in enumerate(translation.results) if value in noisy and translation.tensors[value].shape
     ]
     recording.finish(dict(zip(program.results, results, strict=True)), watched, names=names, gradients=gradients)
-
-
-def seconds_in_tensorflow(program: Program, run: Run) -> float:
-    """What the program takes as a graph, which is TensorFlow's best. Its variables are not assigned."""
-    count = len(run.call.tensors)
-    graph: Callable[..., Any] = tf.function(
-        lambda *tensors: add_to_graph(program, tensors[:count], tensors[count:]), autograph=False
-    ).get_concrete_function(*run.call.tensors, *run.variables)
-    times = []
-    for _ in range(1 + _TIMED_RUNS):
-        start = time.perf_counter()
-        with record.stop_recording():
-            graph(*run.call.tensors, *run.variables)
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def load_plan(function: Any, number: int, ticket: Ticket) -> bool:
@@ -135,7 +147,7 @@ def load_plan(function: Any, number: int, ticket: Ticket) -> bool:
         return False
     handle = ffi.gc(out[0], lib.ovb_plan_free)
     plan = Plan(handle, read_document(lib.ovb_plan_json, handle), ticket.recording)
-    ticket.folded = Folded(ticket.program.variables, plan.folded, ticket.recording.variables)
+    ticket.held = Held(ticket.program.variables, plan.folded, ticket.recording.variables)
     ticket.plan = plan
     return True
 

@@ -11,7 +11,8 @@ from ovbridge.tensorflow import _size_ops
 from ovbridge.tensorflow._aten import Builder, Declined, Part, Tensor
 from ovbridge.tensorflow._eager import is_describable
 from ovbridge.tensorflow._interpreter import Types
-from ovbridge.tensorflow._program import Op, Program, Value
+from ovbridge.tensorflow._ops import Op, Value
+from ovbridge.tensorflow._program import Program
 from ovbridge.tensorflow._sizes import Shape, Size, hints, symbol
 from ovbridge.tensorflow._table import TABLE, fusions
 

@@ -1,10 +1,10 @@
 """Reads and assigns variables, and notices when one has changed.
 
 TensorFlow never writes to a buffer that someone else holds: it gives the variable another one. So while we hold what a
-read returned, the variable has that value for exactly as long as further reads return the same address.
+read returned, the variable has that value for exactly as long as it has that buffer.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,8 @@ from typing import Any
 import tensorflow as tf
 
 from ovbridge._native import ffi
+from ovbridge._words import expecting
+from ovbridge.tensorflow._addresses import is_async, layout
 from ovbridge.tensorflow._eager import DType, Eager, execute
 
 _ON_THIS_THREAD = ("executor_type", "SINGLE_THREADED_EXECUTOR")
@@ -21,6 +23,7 @@ _ON_THIS_THREAD = ("executor_type", "SINGLE_THREADED_EXECUTOR")
 class Variable:
     handle: Eager
     dtype: DType
+    shape: tuple[int, ...]
 
 
 class Variables:
@@ -31,6 +34,9 @@ class Variables:
         self.handles = [variable.handle for variable in self._read]
         self._attributes = ("N", len(self._read), "dtypes", [each.dtype.as_datatype_enum for each in self._read])
         self._written = list(written)
+        positions = {variable: position for position, variable in enumerate(self._read)}
+        # Of each one that is both read and written, its position among the former and among the latter.
+        self.updated = [(positions[each], index) for index, each in enumerate(self._written) if each in positions]
 
     def read(self) -> list[Eager]:
         """It copies nothing, and costs about a microsecond for each variable."""
@@ -61,18 +67,35 @@ class Variables:
         return execute("ReadVariableOp", [variable.handle], ("dtype", variable.dtype.as_datatype_enum), 1)[0]
 
 
-class Folded:
-    """The values that a plan has copied from some variables of a program."""
+class Held:
+    """The variables of a plan: the values that it has folded, and those that they all had at its last call."""
 
-    def __init__(self, variables: Variables, positions: Sequence[int], values: Sequence[Eager]) -> None:
-        self._variables, self._positions = variables, positions
+    def __init__(self, variables: Variables, folded: Sequence[int], values: Sequence[Eager]) -> None:
+        self._variables, self._positions = variables, folded
         # Each of these keeps its tensor alive, and they compare by address.
         self._buffers = self._of(values)
+        self._layout = layout() if variables.handles else None
+        self._places = self._layout.places(variables.handles) if self._layout else None
+        self._last: tuple[Sequence[Eager], Callable[[], object]] = (), bool
+
+    def current(self) -> Sequence[Eager] | None:
+        """The values, if no variable has got another buffer since the last call. It reads one word for each."""
+        values, have_stayed = self._last
+        return values if have_stayed() and not is_async() else None
+
+    def keep(self, values: Sequence[Eager], assigned: Sequence[Eager]) -> None:
+        """Note what a call has read, which `fits` or `current` has passed, and what it has then assigned."""
+        if self._layout is None or self._places is None or (values is self._last[0] and not assigned):
+            return
+        values = [*values]
+        for position, index in self._variables.updated:
+            values[position] = assigned[index]
+        self._last = values, expecting(self._places, self._layout.buffers(values))
 
     def _of(self, values: Sequence[Eager]) -> list[object]:
         return list(map(ffi.from_buffer, map(values.__getitem__, self._positions)))
 
-    def hold(self, values: Sequence[Eager]) -> bool:
+    def fits(self, values: Sequence[Eager]) -> bool:
         """Whether the variables, just read as `values`, are still what was folded."""
         now = self._of(values)
         if now == self._buffers:

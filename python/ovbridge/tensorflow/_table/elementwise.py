@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from ovbridge.tensorflow._aten import Declined, Tensor, expect_floats, pointwise, where
-from ovbridge.tensorflow._program import Op
+from ovbridge.tensorflow._ops import Op
 
 type Row = Callable[..., Tensor]
 

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy
 import tensorflow as tf
 
 from ovbridge.tensorflow._aten import Declined, Tensor, expect_floats
-from ovbridge.tensorflow._program import Op, Value
+from ovbridge.tensorflow._ops import Op, Value
+from ovbridge.tensorflow._patterns import Pattern, find
 from ovbridge.tensorflow._sizes import product
 from ovbridge.tensorflow._table.windows import normalise
 
-# An op and the patterns of its inputs, the name of any tensor, or a constant.
-type Pattern = tuple[Any, ...] | str | float
 type Translate = Callable[[], Tensor | Sequence[Tensor]]
 
 
@@ -94,26 +92,8 @@ _FUSIONS: list[tuple[str, Sequence[Pattern], Callable[..., Tensor]]] = [
 
 def matches(op: Op, producers: Mapping[Value, Op], tensors: Mapping[Value, Tensor]) -> Iterator[Match]:
     """The fusions that may end in `op`."""
-    bound: dict[str, Value] = {}
-    ops: dict[Op, None] = {}
-
-    def op_fits(pattern: Any, candidate: Op | None) -> bool:
-        if candidate is None or candidate.type != pattern[0] or not all(map(fits, pattern[1:], candidate.inputs)):
-            return False
-        ops[candidate] = None
-        return candidate.type != "Mean" or candidate["keep_dims"]
-
-    def fits(pattern: Pattern, value: Value) -> bool:
-        if isinstance(pattern, tuple):
-            return op_fits(pattern, producers.get(value))
-        if isinstance(pattern, str):
-            return bound.setdefault(pattern, value) == value
-        number = tensors[value].number()
-        return isinstance(number, (int, float)) and number in (pattern, numpy.float32(pattern).item())
-
     for name, patterns, translate in _FUSIONS:
         for pattern in patterns:
-            bound.clear()
-            ops.clear()
-            if op_fits(pattern, op):
-                yield Match(name, list(ops), partial(translate, **{key: tensors[each] for key, each in bound.items()}))
+            if found := find(pattern, op, producers, lambda value: tensors[value].number()):
+                arguments = {key: tensors[value] for key, value in found.named.items()}
+                yield Match(name, found.ops, partial(translate, **arguments))

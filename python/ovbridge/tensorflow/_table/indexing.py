@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from ovbridge.tensorflow._aten import Builder, Layout, Tensor, where
-from ovbridge.tensorflow._program import Op
+from ovbridge.tensorflow._ops import Op
 from ovbridge.tensorflow._sizes import Dim, Shape, at_most, ceil_div, larger, less, product, smaller
 from ovbridge.tensorflow._table.movement import counts
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ovbridge.tensorflow._aten import Declined, Layout, Tensor, where
-from ovbridge.tensorflow._program import Op
+from ovbridge.tensorflow._ops import Op
 from ovbridge.tensorflow._sizes import Dim, at_most, ceil_div, equal, hint, larger, less, product
 
 

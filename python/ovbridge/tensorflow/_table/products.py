@@ -4,7 +4,7 @@ import string
 from collections.abc import Callable, Sequence
 
 from ovbridge.tensorflow._aten import Declined, Tensor
-from ovbridge.tensorflow._program import Op
+from ovbridge.tensorflow._ops import Op
 from ovbridge.tensorflow._sizes import product
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ovbridge.tensorflow._aten import Declined, Tensor, expect_floats, where
-from ovbridge.tensorflow._program import Op
+from ovbridge.tensorflow._ops import Op
 from ovbridge.tensorflow._sizes import at_most, less
 from ovbridge.tensorflow._table.movement import counts
 

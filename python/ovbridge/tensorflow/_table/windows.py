@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ovbridge.tensorflow._aten import Declined, Layout, Tensor, expect_floats
-from ovbridge.tensorflow._program import Op
+from ovbridge.tensorflow._ops import Op
 from ovbridge.tensorflow._sizes import Dim, Shape, Size, ceil_div, hint, larger, less, product
 from ovbridge.tensorflow._table.elementwise import channel_axis
 from ovbridge.tensorflow._table.movement import counts
