@@ -47,7 +47,7 @@ if(NOT MSVC AND CMAKE_BUILD_TYPE STREQUAL Release)
 endif()
 # A square root that may set errno is not vectorised.
 set_source_files_properties(train/update.cpp PROPERTIES COMPILE_OPTIONS
-                            "$<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O3;-fno-math-errno>")
+                            "$<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O3;-fno-math-errno;-fno-trapping-math>")
 add_library(ovbridge_native SHARED ${core_sources})
 target_include_directories(ovbridge_native PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 target_include_directories(ovbridge_native SYSTEM PRIVATE ${XXHASH_INCLUDE})

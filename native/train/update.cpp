@@ -13,23 +13,20 @@
 namespace ovb::train {
 namespace {
 
-// The simple loops below go over one block after another, which stays in the first-level cache between them.
-constexpr int64_t kBlock = 512;
 constexpr int64_t kElementsPerThread = 1 << 18;  // Starting a thread costs about a tenth of updating these.
 constexpr double kNormEpsilon = 1e-6;            // As in clip_grad_norm_.
-
-using Block = std::array<float, kBlock>;
 
 struct Span {
   int64_t start;
   int64_t count;
 };
 
+bool is_adam(const ovb_update& update) { return update.rule == OVB_RULE_ADAM || update.rule == OVB_RULE_ADAMW; }
+
 void validate(const ovb_update& update) {
-  const bool is_adam = update.rule == OVB_RULE_ADAM || update.rule == OVB_RULE_ADAMW;
-  if (!is_adam && update.rule != OVB_RULE_SGD && update.rule != OVB_RULE_NESTEROV)
+  if (!is_adam(update) && update.rule != OVB_RULE_SGD && update.rule != OVB_RULE_NESTEROV)
     throw Error(OVB_CODE_INVALID_ARGUMENT, text("Expected an ovb_rule, but found ", update.rule, "."));
-  const bool has_state = !is_adam || (update.average != nullptr && update.squares != nullptr);
+  const bool has_state = !is_adam(update) || (update.average != nullptr && update.squares != nullptr);
   if (update.count < 0 || (update.count > 0 && (update.weight == nullptr || update.gradient == nullptr || !has_state)))
     throw Error(OVB_CODE_INVALID_ARGUMENT, "Expected a weight, its gradient and its state, but found NULL.");
 }
@@ -45,81 +42,64 @@ OVB_VECTORISED double sum_of_squares(const float* values, int64_t count) {
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
-// The clipped gradient, with its sign and with the weight decay that is not AdamW's.
-OVB_VECTORISED void find_direction(const ovb_update& update, Span span, float clip, float* __restrict direction) {
-  float* gradient = update.gradient + span.start;
-  const float* weight = update.weight + span.start;
+// One loop does all that an element needs, so that fetching it overlaps with the square roots of the others.
+// `change` gets the direction, which has the sign and any weight decay but AdamW's, and gives the new weight.
+template <class Change>
+[[gnu::always_inline]] inline void for_each_weight(const ovb_update& update, Span span, const Change& change) {
+  float* weight = update.weight;
+  const float* gradient = update.gradient;
   const float sign = update.maximize != 0 ? -1 : 1;
   const auto decay = static_cast<float>(update.rule == OVB_RULE_ADAMW ? 0 : update.weight_decay);
-  if (clip != 1) {
-    for (int64_t i = 0; i < span.count; ++i) gradient[i] *= clip;
-  }
-  for (int64_t i = 0; i < span.count; ++i) direction[i] = sign * gradient[i];
-  if (decay != 0) {
-    for (int64_t i = 0; i < span.count; ++i) direction[i] += decay * weight[i];
+  const int64_t end = span.start + span.count;
+  for (int64_t i = span.start; i < end; ++i) {
+    const float direction = sign * gradient[i];
+    weight[i] = change(i, weight[i], decay != 0 ? direction + decay * weight[i] : direction);
   }
 }
 
-OVB_VECTORISED void descend(const ovb_update& update, Span span, float* __restrict direction) {
-  if (update.average != nullptr) {
-    float* average = update.average + span.start;
-    const auto momentum = static_cast<float>(update.momentum);
-    const auto share = static_cast<float>(1 - update.dampening);
-    const bool looks_ahead = update.rule == OVB_RULE_NESTEROV;
-    for (int64_t i = 0; i < span.count; ++i) {
-      average[i] = average[i] * momentum + share * direction[i];
-      direction[i] = looks_ahead ? direction[i] + momentum * average[i] : average[i];
-    }
-  }
-  float* weight = update.weight + span.start;
+OVB_VECTORISED void descend(const ovb_update& update, Span span) {
+  float* average = update.average;
   const auto rate = static_cast<float>(update.learning_rate);
-  for (int64_t i = 0; i < span.count; ++i) weight[i] -= rate * direction[i];
+  if (average == nullptr)
+    return for_each_weight(update, span, [=](int64_t, float weight, float slope) { return weight - rate * slope; });
+  const auto momentum = static_cast<float>(update.momentum);
+  const auto share = static_cast<float>(1 - update.dampening);
+  const bool looks_ahead = update.rule == OVB_RULE_NESTEROV;
+  for_each_weight(update, span, [=](int64_t i, float weight, float slope) {
+    const float mean = average[i] = average[i] * momentum + share * slope;
+    return weight - rate * (looks_ahead ? slope + momentum * mean : mean);
+  });
 }
 
-// What Adam works out once for each weight and step.
-struct AdamScalars {
-  AdamScalars(const ovb_update& update, double step)
-      : rate(static_cast<float>(update.learning_rate / (1 - std::pow(update.momentum, step)))),
-        correction(static_cast<float>(1 / std::sqrt(1 - std::pow(update.beta2, step)))),
-        kept(static_cast<float>(update.rule == OVB_RULE_ADAMW ? 1 - update.learning_rate * update.weight_decay : 1)) {}
-
-  float rate;
-  float correction;
-  float kept;
-};
-
-OVB_VECTORISED void adapt(const ovb_update& update, Span span, AdamScalars scalars, const float* __restrict direction) {
-  float* __restrict weight = update.weight + span.start;
-  float* __restrict average = update.average + span.start;
-  float* squares = update.squares + span.start;
+OVB_VECTORISED void adapt(const ovb_update& update, Span span) {
+  const double step = update.counter != nullptr ? *update.counter : static_cast<double>(update.step);
+  const auto rate = static_cast<float>(update.learning_rate / (1 - std::pow(update.momentum, step)));
+  const auto correction = static_cast<float>(1 / std::sqrt(1 - std::pow(update.beta2, step)));
+  const auto kept =
+      static_cast<float>(update.rule == OVB_RULE_ADAMW ? 1 - update.learning_rate * update.weight_decay : 1);
   const auto share = static_cast<float>(1 - update.momentum);
   const auto beta2 = static_cast<float>(update.beta2);
   const auto square_share = static_cast<float>(1 - update.beta2);
   const auto epsilon = static_cast<float>(update.epsilon);
-  for (int64_t i = 0; i < span.count; ++i) {
-    average[i] += share * (direction[i] - average[i]);
-    squares[i] = squares[i] * beta2 + square_share * direction[i] * direction[i];
-  }
-  if (update.largest_squares != nullptr) {
-    float* largest = update.largest_squares + span.start;
-    for (int64_t i = 0; i < span.count; ++i) largest[i] = squares[i] <= largest[i] ? largest[i] : squares[i];
-    squares = largest;
-  }
-  for (int64_t i = 0; i < span.count; ++i) {
-    const float scale = std::sqrt(squares[i]) * scalars.correction + epsilon;
-    weight[i] = weight[i] * scalars.kept - scalars.rate * average[i] / scale;
-  }
+  const auto scaled_by = [=, average = update.average, squares = update.squares](auto chosen_square) {
+    return [=](int64_t i, float weight, float slope) {
+      const float mean = average[i] += share * (slope - average[i]);
+      const float square = squares[i] = squares[i] * beta2 + square_share * slope * slope;
+      return weight * kept - rate * mean / (std::sqrt(chosen_square(i, square)) * correction + epsilon);
+    };
+  };
+  float* largest = update.largest_squares;
+  if (largest == nullptr) return for_each_weight(update, span, scaled_by([](int64_t, float square) { return square; }));
+  for_each_weight(update, span, scaled_by([=](int64_t i, float square) {
+                    return largest[i] = square <= largest[i] ? largest[i] : square;
+                  }));
 }
 
 void update_span(const ovb_update& update, Span span, float clip) {
-  const bool is_adam = update.rule == OVB_RULE_ADAM || update.rule == OVB_RULE_ADAMW;
-  const AdamScalars scalars(update, update.counter != nullptr ? *update.counter : static_cast<double>(update.step));
-  Block direction;  // NOLINT(cppcoreguidelines-pro-type-member-init): it is written before it is read.
-  for (int64_t done = 0; done < span.count; done += kBlock) {
-    const Span block{span.start + done, std::min(kBlock, span.count - done)};
-    find_direction(update, block, clip, direction.data());
-    is_adam ? adapt(update, block, scalars, direction.data()) : descend(update, block, direction.data());
+  if (clip != 1) {
+    for (float& slope : std::span(update.gradient + span.start, span.count)) slope *= clip;
   }
+  is_adam(update) ? adapt(update, span) : descend(update, span);
 }
 
 // Gives each thread its own part of every weight.

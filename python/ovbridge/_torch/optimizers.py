@@ -1,7 +1,7 @@
 """Has the core clip gradients and update weights in place of SGD, Adam and AdamW, on the optimizer's own state."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,11 +10,15 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from ovbridge._native import ffi, lib, raise_if_set
-from ovbridge._torch.tensors import PLAIN_TENSORS
+from ovbridge._torch.tensors import PLAIN_TENSORS, layout_check, torch_c
 
 # The two halves of `ovb_update`.
 _pack_settings = struct.Struct("2q6d").pack
-_pack_weight = struct.Struct("q6Pq").pack
+# By the number of keys of the state: none, SGD's momentum, Adam's and AMSGrad's. What a rule lacks is null.
+_PACK_WEIGHT = {
+    count: struct.Struct(fields).pack for count, fields in {0: "q2P40x", 1: "q3P32x", 3: "q4P8xP8x", 4: "q6P8x"}.items()
+}
+_DOUBLE = ffi.typeof("double*")
 _UPDATES = ffi.typeof("ovb_update[]")
 _FUSED = (SGD, Adam, AdamW)
 
@@ -33,19 +37,56 @@ def clip(optimizer: Optimizer, max_norm: float | None) -> Tensor | None:
     return None if max_norm is None else torch.nn.utils.clip_grad_norm_(weights, max_norm)
 
 
-def update(optimizer: Optimizer, max_norm: float | None, may_fuse: bool) -> Tensor | None:
-    """Do what `clip_grad_norm_` and `optimizer.step()` do. Return the norm before clipping, if there is a limit."""
-    if not may_fuse or (fused := _describe(optimizer)) is None:
-        total = clip(optimizer, max_norm)
-        optimizer.step()
-        return total
-    packed, written = fused
-    updates, norm = ffi.from_buffer(_UPDATES, packed), ffi.new("double*")
-    limit = -1 if max_norm is None else max_norm
-    raise_if_set(lib.ovb_update_weights(updates, len(updates), limit, torch.get_num_threads(), norm))
-    torch.autograd.graph.increment_version(written)
-    vars(optimizer)["_opt_called"] = True  # A scheduler warns if it steps first.
-    return None if max_norm is None else torch.scalar_tensor(norm[0])
+class Updater:
+    """Does what `clip_grad_norm_` and `optimizer.step()` do."""
+
+    def __init__(self, optimizer: Optimizer, max_norm: float | None) -> None:
+        self._optimizer, self._max_norm = optimizer, max_norm
+        self._known_layouts: dict[tuple[int, int], Callable[..., bool]] = {}  # By a weight's id and count of tensors.
+
+    def update(self, may_fuse: bool) -> Tensor | None:
+        """Return the norm before clipping, if there is a limit."""
+        optimizer, max_norm = self._optimizer, self._max_norm
+        if not may_fuse or (fused := self._describe()) is None:
+            total = clip(optimizer, max_norm)
+            optimizer.step()
+            return total
+        packed, written = fused
+        updates, norm = ffi.from_buffer(_UPDATES, packed), ffi.new(_DOUBLE)
+        limit = -1 if max_norm is None else max_norm
+        raise_if_set(lib.ovb_update_weights(updates, len(updates), limit, torch.get_num_threads(), norm))
+        torch_c._increment_version(written)
+        vars(optimizer)["_opt_called"] = True  # A scheduler warns if it steps first.
+        return None if max_norm is None else torch.scalar_tensor(norm[0])
+
+    def _describe(self) -> tuple[bytes, list[Tensor]] | None:
+        """An `ovb_update[]` and the weights in it, or None if the optimizer has to run itself."""
+        optimizer = self._optimizer
+        if not _is_plain(optimizer):
+            return None
+        parts: list[bytes] = []
+        weights: dict[int, Tensor] = {}
+        for group in optimizer.param_groups:
+            if group["differentiable"] or group.get("capturable"):
+                return None
+            settings, keys = _settings(optimizer, group)
+            pack = _PACK_WEIGHT[len(keys)]
+            for weight in group["params"]:
+                if (gradient := weight.grad) is None:
+                    continue
+                tensors = (weight, gradient, *map(optimizer.state.get(weight, {}).get, keys))
+                is_known = self._known_layouts.get(key := (id(weight), len(tensors)))
+                if not (is_known and is_known(*tensors)):
+                    if not _lie_alike(tensors, keys):
+                        return None
+                    self._known_layouts[key] = layout_check(tensors)
+                # Asking for the address is also what tells a plan that has folded this weight.
+                addresses = [*map(Tensor.data_ptr, tensors)]
+                if addresses[0] in weights:  # The updates would have to follow each other.
+                    return None
+                weights[addresses[0]] = weight
+                parts += settings, pack(weight.numel(), *addresses)
+        return b"".join(parts), [*weights.values()]
 
 
 def _is_plain(optimizer: Optimizer) -> bool:
@@ -67,7 +108,9 @@ def _settings(optimizer: Optimizer, group: Mapping[str, Any]) -> tuple[bytes, tu
         keys: tuple[str, ...] = ("momentum_buffer",) if group["momentum"] else ()
         return _pack_settings(rule, *common, group["momentum"], group["dampening"], 0, 0), keys
     rule = lib.OVB_RULE_ADAMW if group["decoupled_weight_decay"] else lib.OVB_RULE_ADAM
-    keys = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq") if group["amsgrad"] else ("exp_avg", "exp_avg_sq")
+    keys = (
+        ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step") if group["amsgrad"] else ("exp_avg", "exp_avg_sq", "step")
+    )
     return _pack_settings(rule, *common, group["betas"][0], 0, group["betas"][1], group["eps"]), keys
 
 
@@ -83,30 +126,8 @@ def _layout(tensor: Any) -> object:
     return (tensor.shape, order) if tensor.permute(order).is_contiguous() else None
 
 
-def _describe(optimizer: Optimizer) -> tuple[bytes, list[Tensor]] | None:
-    """An `ovb_update[]` and the weights in it, or None if the optimizer has to run itself."""
-    if not _is_plain(optimizer):
-        return None
-    parts: list[bytes] = []
-    weights: dict[int, Tensor] = {}
-    is_adam = not isinstance(optimizer, SGD)
-    for group in optimizer.param_groups:
-        if group["differentiable"] or group.get("capturable"):
-            return None
-        settings, keys = _settings(optimizer, group)
-        for weight in group["params"]:
-            if (gradient := weight.grad) is None:
-                continue
-            state, layout = optimizer.state.get(weight, {}), _layout(weight)
-            arrays = [gradient, *map(state.get, keys)]
-            if layout is None or [*map(_layout, arrays)].count(layout) < len(arrays):
-                return None
-            if is_adam and _layout(state.get("step")) != ():
-                return None
-            # Asking for the address is also what tells a plan that has folded this weight.
-            addresses = [weight.data_ptr(), *map(Tensor.data_ptr, arrays), 0, 0, 0][:5]
-            if addresses[0] in weights:  # The updates would have to follow each other.
-                return None
-            weights[addresses[0]] = weight
-            parts += settings, _pack_weight(weight.numel(), *addresses, state["step"].data_ptr() if is_adam else 0, 0)
-    return b"".join(parts), [*weights.values()]
+def _lie_alike(tensors: Sequence[Any], keys: Sequence[str]) -> bool:
+    """`tensors` are a weight, its gradient, and its state under `keys`."""
+    layout = _layout(tensors[0])
+    wanted = [layout, layout, *(() if key == "step" else layout for key in keys)]
+    return layout is not None and [*map(_layout, tensors)] == wanted

@@ -9,11 +9,11 @@ from typing import Any
 from torch import Tensor
 
 from ovbridge._native import ffi, lib, raise_if_interrupted
-from ovbridge._torch.calls import Call, Outcome, Tag
+from ovbridge._torch.calls import Call, Outcome, Spec, Tag
 from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import current_modes
 from ovbridge._torch.plans import Plan
-from ovbridge._torch.tensors import address, allocate, torch_c
+from ovbridge._torch.tensors import address, allocate, layout_check
 from ovbridge._torch.tickets import Ticket
 
 MAX_SHORTCUTS = 32
@@ -26,7 +26,7 @@ _PLAIN_VALUES = frozenset({type(None), bool, int, str})
 @dataclass(frozen=True, slots=True)
 class _Shortcut:
     form: list[object]
-    accepts: Callable[..., bool]  # Distinct tensors of the same classes, dispatch keys, dtypes, sizes and strides.
+    accepts: Callable[..., bool]
     guard: Guard
     state: KeysView[int]  # The ids of the model's own objects.
     run: Callable[[list[Tensor]], Any]
@@ -79,9 +79,8 @@ class Shortcuts:
         form, tensors = _take_apart(call.args, call.kwargs)
         if form is None or len(tensors) != len(call.inputs):
             return
-        accepts = torch_c._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         run = _direct_call(plan, ticket, len(tensors))
-        shortcut = _Shortcut(form, accepts.check, guard, context.snapshot.objects.keys(), run)
+        shortcut = _Shortcut(form, layout_check(tensors), guard, context.snapshot.objects.keys(), run)
         self._all = (shortcut, *self._all)[:MAX_SHORTCUTS]
 
     def clear(self) -> None:
@@ -115,10 +114,20 @@ def _direct_call(plan: Plan, ticket: Ticket, input_count: int) -> Callable[[list
 
 def _builder(outcome: Outcome, order: Sequence[int]) -> Callable[[list[Tensor]], Any]:
     """Makes the result from a call's tensors. `order` has the position among those of each that the outcome names."""
-    match outcome.result:
+    return _plain_builder(outcome.result, order) or (lambda tensors: outcome.build([tensors[i] for i in order]))
+
+
+def _plain_builder(spec: Spec, order: Sequence[int]) -> Callable[[list[Tensor]], Any] | None:
+    """For a result of nothing but tuples, tensors and objects that outlive the call."""
+    match spec:
         case (Tag.TENSOR, index):
             return itemgetter(order[index])
-        case (Tag.RECORD, cls, items, ()) if cls is tuple and all(item[0] is Tag.TENSOR for item in items):
-            positions = [order[index] for _, index in items]
-            return lambda tensors: tuple([tensors[position] for position in positions])
-    return lambda tensors: outcome.build([tensors[position] for position in order])
+        case (Tag.HELD, held):
+            return lambda _: held.value
+        case (Tag.RECORD, cls, items, ()) if cls is tuple:
+            if len(items) > 1 and all(item[0] is Tag.TENSOR for item in items):
+                return itemgetter(*[order[index] for _, index in items])
+            builders = [builder for item in items if (builder := _plain_builder(item, order))]
+            if len(builders) == len(items):
+                return lambda tensors: tuple([builder(tensors) for builder in builders])
+    return None

@@ -33,6 +33,7 @@ class Step:
         self, run: Callable[..., Any], function: Function, optimizer: Optimizer, max_grad_norm: float | None
     ) -> None:
         self._run, self._function, self._optimizer, self._max_grad_norm = run, function, optimizer, max_grad_norm
+        self._updater = optimizers.Updater(optimizer, max_grad_norm)
 
     def report(self) -> Report:
         """What ran on OpenVINO, and what stayed in PyTorch and why."""
@@ -44,7 +45,7 @@ class Step:
         optimizer = self._optimizer
         if not isinstance(optimizer, LBFGS):
             loss = self._find_gradients(batch, keywords)
-            self.grad_norm = optimizers.update(optimizer, self._max_grad_norm, self._function.is_enabled)
+            self.grad_norm = self._updater.update(self._function.is_enabled)
             return loss
 
         def closure() -> Tensor:
@@ -58,11 +59,12 @@ class Step:
         optimizers.zero_grad(self._optimizer)
         loss: Tensor
         loss, self.output, weights, found = self._run(*batch, **keywords)
-        if any(each.grad is not None or each._backward_hooks or each._post_accumulate_grad_hooks for each in weights):
-            torch.autograd.backward(weights, found)
-        else:
-            for weight, gradient in zip(weights, found, strict=True):
-                weight.grad = gradient
+        for weight in weights:
+            if weight.grad is not None or weight._backward_hooks or weight._post_accumulate_grad_hooks:
+                torch.autograd.backward(weights, found)
+                return loss
+        for weight, gradient in zip(weights, found, strict=True):
+            weight.grad = gradient
         return loss
 
 
@@ -99,7 +101,7 @@ def compile_step(
 
 
 def _joined(model: Callable[..., Any], loss_fn: Callable[[Any, Any], Tensor]) -> Callable[..., Any]:
-    def run(*batch: Any, **keywords: Any) -> tuple[Tensor, Any, list[Tensor], list[Tensor]]:
+    def run(*batch: Any, **keywords: Any) -> tuple[Tensor, Any, Sequence[Tensor], Sequence[Tensor]]:
         output = model(*batch[:-1], **keywords)
         loss = loss_fn(output, batch[-1])
         if not isinstance(loss, Tensor):
@@ -111,17 +113,17 @@ def _joined(model: Callable[..., Any], loss_fn: Callable[[Any, Any], Tensor]) ->
     return run
 
 
-def _backward(loss: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+def _backward(loss: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
     """In a trace, the weights and their gradients. Else none, since autograd has handed the gradients over."""
     recorder = current_recorder()
     weights = _traceable_weights(recorder, loss) if recorder and not recorder.problem else None
     if not weights:
         loss.backward()  # type: ignore[no-untyped-call]
-        return [], []
+        return (), ()
     with gradients.without_hooks(weights):
         found = gradients.run_engine([loss], [torch.ones_like(loss)], weights, keep=False)
     pairs = [(weight, gradient) for weight, gradient in zip(weights, found, strict=True) if gradient is not None]
-    return [weight for weight, _ in pairs], [_own_copy(*pair) for pair in pairs]
+    return tuple(weight for weight, _ in pairs), tuple(_own_copy(*pair) for pair in pairs)
 
 
 def _traceable_weights(recorder: Recorder, loss: Tensor) -> list[Tensor] | None:

@@ -1,6 +1,6 @@
 """Describes tensors to the core. Nothing here clears a copy-on-write mark, as `data_ptr()` would."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -99,3 +99,9 @@ def copy_of_storage(tensor: Tensor) -> torch.UntypedStorage:
 def view_like(tensor: Tensor, storage: torch.UntypedStorage) -> Tensor:
     """A tensor that lies in `storage` as `tensor` lies in its own."""
     return torch.empty(0, dtype=tensor.dtype).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def layout_check(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """A quick test for as many distinct tensors, of the same classes, dispatch keys, dtypes, sizes and strides."""
+    guards = torch_c._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return guards.check  # type: ignore[no-any-return]
