@@ -1,4 +1,5 @@
 // After a parallel op, libtorch's OpenMP workers spin for milliseconds on the cores that OpenVINO is about to need.
+// OpenVINO's own do the same to the next op of libtorch.
 #pragma once
 
 #include <atomic>
@@ -10,6 +11,9 @@ namespace ovb::runtime {
 class OpenMpWorkers {
  public:
   OpenMpWorkers();
+
+  // For a model that runs on its caller's thread alone.
+  void leave_alone() { pause_ = nullptr; }
 
   template <class Run>
   void rest_during(const Run& run) {
