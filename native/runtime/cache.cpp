@@ -132,7 +132,7 @@ std::shared_ptr<const Model> compile_or_import(const write::Ir& ir, const Option
   require_device(options.device);
   CacheKey key("model", options);
   key.add(ir);
-  for (const auto& [name, value] : compile_properties(options, ir.work, false, ir.notes.arithmetic))
+  for (const auto& [name, value] : compile_properties(options, ir.grain, false, ir.notes.arithmetic))
     key.add(name).add(value);
   Options as_compiled;
   as_compiled.device = options.device;

@@ -13,8 +13,8 @@
 namespace ovb::runtime {
 namespace {
 
-// Below this much work, waking a second thread costs more than it saves.
-constexpr double kWorkForThreads = 1e6;
+// Threads take microseconds to meet after each layer. Below this much work in between, that costs more than they save.
+constexpr double kGrainForThreads = 7.5e5;
 
 // The CPU plugin keeps kernels for each shape that it meets. This many of each kind cover a service's usual sizes.
 constexpr const char* kCachedKernels = "512";
@@ -29,8 +29,8 @@ bool is_present(const std::string& device) {
 }
 
 // The CPU plugin's threads. A stream serves one call at a time.
-Properties threading(const Options& options, double work) {
-  const int64_t per_call = options.threads > 0 ? options.threads : work < kWorkForThreads ? 1 : 0;
+Properties threading(const Options& options, double grain) {
+  const int64_t per_call = options.threads > 0 ? options.threads : grain < kGrainForThreads ? 1 : 0;
   if (options.optimize_for == Goal::latency)
     return per_call > 0 ? Properties{{"INFERENCE_NUM_THREADS", std::to_string(per_call)}} : Properties();
   if (per_call == 0) return {{"INFERENCE_NUM_THREADS", "0"}};  // The hint then sizes the streams by the model.
@@ -99,7 +99,7 @@ bool computes_in(const std::string& device, DType arithmetic) {
   return std::ranges::count(strings::split(take_string(value), " "), arithmetic == DType::bf16 ? "BF16" : "FP16") > 0;
 }
 
-std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic,
+std::map<std::string, std::string> compile_properties(const Options& options, double grain, bool dynamic,
                                                       DType arithmetic) {
   const std::string hint(openvino_name(arithmetic));
   std::map<std::string, std::string> cpu = {
@@ -107,7 +107,7 @@ std::map<std::string, std::string> compile_properties(const Options& options, do
       {"DYNAMIC_QUANTIZATION_GROUP_SIZE", "0"},  // Else integer weights get the activations quantized too.
       {"ENABLE_CPU_PINNING", "NO"},              // Pinning changes the affinity of the caller's thread.
   };
-  cpu.merge(threading(options, work));
+  cpu.merge(threading(options, grain));
   if (dynamic) cpu["CPU_RUNTIME_CACHE_CAPACITY"] = kCachedKernels;
 
   for (const char* key : kPointerProperties)

@@ -31,8 +31,8 @@ std::optional<rewrite::Machine> machine_for_rewrites(const Options& options);
 // Whether the device has arithmetic in bf16 or f16. Without it, OpenVINO computes in f32 whatever it is asked.
 bool computes_in(const std::string& device, DType arithmetic);
 
-// `work` is as write::estimate_work gives it.
-std::map<std::string, std::string> compile_properties(const Options& options, double work, bool dynamic,
+// `grain` is as write::estimate_grain gives it.
+std::map<std::string, std::string> compile_properties(const Options& options, double grain, bool dynamic,
                                                       DType arithmetic = DType::f32);
 
 // What those properties come to for the device itself, or for each member of a combination.

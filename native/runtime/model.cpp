@@ -226,7 +226,7 @@ Model::Model(const write::Ir& ir, const Options& options) : weights_(ir.weights)
   outputs_ = describe_ports(*model, "output", api().model_outputs_size, api().model_const_output_by_index);
 
   may_resize_ = is_dynamic(*this) || may_resize_inside(ir, inputs_);
-  properties_ = compile_properties(options, ir.work, is_dynamic(*this), ir.notes.arithmetic);
+  properties_ = compile_properties(options, ir.grain, is_dynamic(*this), ir.notes.arithmetic);
   Handle<ov::CompiledModel> compiled;
   try {
     compiled = compile_for(options.device, source, properties_);
@@ -259,6 +259,9 @@ void Model::finish(Handle<ov::CompiledModel> compiled, std::string_view how,
   const auto hint = properties_.find("PERFORMANCE_HINT");
   takes_turns_ = may_resize_ && device_ == "CPU" && hint != properties_.end() && hint->second == "LATENCY" &&
                  !properties_.contains("NUM_STREAMS");
+  if (const auto threads = properties_.find("INFERENCE_NUM_THREADS");
+      threads != properties_.end() && threads->second == "1")
+    openmp_.leave_alone();
   wait_for_activity_at_exit();
   profiled_ = properties_.contains("PERF_COUNT") && properties_.at("PERF_COUNT") == "YES";
   const auto elapsed = std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);

@@ -19,7 +19,7 @@ write::Ir read_ir(const write::Contents& contents) try {
   const auto facts = nlohmann::json::parse(header.substr(0, line));
   write::Ir ir{std::string(header.substr(std::min(line + 1, header.size()))), Bytes(contents.payload.size())};
   std::ranges::copy(contents.payload, ir.weights.as<char>().begin());
-  if (!facts.at("work").is_null()) ir.work = facts.at("work");
+  if (!facts.at("grain").is_null()) ir.grain = facts.at("grain");
   ir.notes = write::parse_notes(facts.at("notes").get<std::string>());
   return ir;
 } catch (const nlohmann::json::exception& error) {
@@ -32,7 +32,7 @@ Bytes pack(const ModelFile& file) {
   if (file.blob.size() > 0) return file.blob;
   const std::string notes = write::to_json(file.notes);
   if (!file.ir) return to_blob(*file.model, notes, std::filesystem::temp_directory_path());
-  const nlohmann::json facts = {{"work", file.ir->work}, {"notes", notes}};
+  const nlohmann::json facts = {{"grain", file.ir->grain}, {"notes", notes}};
   return write::seal(text(kIr, facts.dump(), "\n", file.ir->xml), file.ir->weights);
 }
 

@@ -108,7 +108,7 @@ class Writer {
     if (!xml) throw std::bad_alloc();
     ir.xml = std::move(xml).str();
     ir.weights = weights_.gather();
-    ir.work = estimate_work(network_);
+    ir.grain = estimate_grain(network_);
     ir.notes.arithmetic = network_.arithmetic;
     return ir;
   }

@@ -13,7 +13,7 @@ namespace ovb::write {
 struct Ir {
   std::string xml;  // OpenVINO takes the bytes of an ONNX model here too.
   Bytes weights;
-  double work = kInfinity;  // As estimate_work gives it.
+  double grain = kInfinity;  // As estimate_grain gives it.
   Notes notes = {};
   std::filesystem::path file = {};  // If there is one, OpenVINO reads the model from it.
 };

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 // the model.
 constexpr const char* kNotes = "ovbridge_notes";
 constexpr const char* kDigest = "ovbridge_weights_digest";
-constexpr const char* kWork = "ovbridge_work";
+constexpr const char* kGrain = "ovbridge_grain";
 constexpr const char* kChecks = "ovbridge_checks";
 
 constexpr int kMaxNesting = 64;  // OpenVINO reads nested elements by recursion.
@@ -104,7 +104,7 @@ void save_ir(const Ir& ir, const Draft& draft) {
   require_memory(document.load_buffer(ir.xml.data(), ir.xml.size()));
   pugi::xml_node net = document.child("net");
   require_memory(net.append_attribute(kDigest).set_value(digest_of(ir.weights).c_str()));
-  if (std::isfinite(ir.work)) net.append_attribute(kWork) = std::round(ir.work);
+  if (std::isfinite(ir.grain)) net.append_attribute(kGrain) = std::round(ir.grain);
   require_memory(
       net.append_child("rt_info").append_child(kNotes).append_attribute("value").set_value(to_json(ir.notes).c_str()));
   hide_checks(net, ir.notes.checks.size());
@@ -129,7 +129,7 @@ Ir load_ir(const fs::path& wanted) {
     throw Error(OVB_CODE_FILE, text("Expected XML at most ", kMaxNesting, " levels deep in ", path.string(), "."));
 
   Ir ir;
-  ir.work = net.attribute(kWork).as_double(kInfinity);
+  ir.grain = net.attribute(kGrain).as_double(kInfinity);
   ir.notes = parse_notes(net.child("rt_info").child(kNotes).attribute("value").value());
   ir.notes.checks.resize(restore_checks(net));
   ir.xml = ir.notes.checks.empty() ? std::string(text_of(xml)) : xml_of(document);

@@ -7,11 +7,14 @@ namespace {
 
 // Moving an element through memory costs about as much as this many multiplications inside a matrix product.
 constexpr double kCostOfElement = 4;
+// A step of a recurrent layer waits for its weights more than it multiplies, so it gains from threads sooner.
+constexpr double kProductsPerStep = 0.4;
+
+double at_most(const Size& size) { return size.range().high; }
 
 double elements(const PortType& type) {
-  if (!is_static(type.shape)) return kInfinity;
   double count = 1;
-  for (const Size& size : type.shape) count *= static_cast<double>(size.value());
+  for (const Size& size : type.shape) count *= at_most(size);
   return count;
 }
 
@@ -57,6 +60,19 @@ double estimate_work(const Network& network) {
   for (size_t i = 0; i < live.size(); ++i)
     if (live[i] && network.layers[i].type != "Const") work += work_of(network, network.layers[i]);
   return std::isfinite(work) ? work : kInfinity;
+}
+
+double estimate_grain(const Network& network) {
+  const std::vector<bool> live = live_layers(network);
+  double products = 0;
+  for (size_t i = 0; i < live.size(); ++i) {
+    const Layer& layer = network.layers[i];
+    if (!live[i] || !is_product(layer)) continue;
+    const bool is_recurrent = layer.type.ends_with("Sequence");
+    products += is_recurrent ? kProductsPerStep * at_most(network.type(layer.inputs.at(0)).shape.at(1)) : 1;
+  }
+  const double work = estimate_work(network);
+  return std::isfinite(work) ? work / std::max(products, 1.0) : kInfinity;
 }
 
 }  // namespace ovb::write

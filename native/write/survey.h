@@ -12,7 +12,10 @@ bool is_product(const Layer& layer);  // Whether it is mostly multiplications of
 // For each layer, whether an output depends on it.
 std::vector<bool> live_layers(const Network& network);
 
-// Roughly the cost of one run, in multiplications. Infinite if sizes vary.
+// Roughly the cost of one run, in multiplications. Sizes that vary count as their largest.
 double estimate_work(const Network& network);
+
+// The mean work between two points at which threads wait for each other: a product, or a step of a recurrent layer.
+double estimate_grain(const Network& network);
 
 }  // namespace ovb::write

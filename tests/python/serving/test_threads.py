@@ -39,6 +39,23 @@ def test_a_compiled_model_follows_pytorch(counts, no_grad):
 
 
 @needs_two_cores
+@pytest.mark.parametrize(
+    ("make", "sizes", "options", "is_shared"),
+    [
+        (lambda: nn.Linear(256, 256), (32, 256), {}, True),
+        (lambda: nn.Sequential(*[nn.Sequential(nn.Linear(64, 64), nn.Tanh()) for _ in range(32)]), (16, 64), {}, False),
+        (lambda: nn.LSTM(64, 64, batch_first=True), (1, 100, 64), {}, False),
+        (lambda: nn.Linear(64, 64), (4, 64), {"dynamic": {0: {0: (1, 16)}}}, False),
+        (lambda: nn.Linear(64, 64), (4, 64), {"dynamic": {0: {0: (1, 4096)}}}, True),
+    ],
+    ids=["wide", "deep and narrow", "recurrent", "always small", "may be large"],
+)
+def test_only_large_layers_are_shared_among_threads(counts, no_grad, make, sizes, options, is_shared):
+    warm_up(on_openvino(make().eval(), **options), torch.randn(sizes))
+    assert (counts()[-1] > 1) == is_shared
+
+
+@needs_two_cores
 @pytest.mark.parametrize(("options", "expected"), [({}, 1), ({"optimize_for": "throughput"}, 1), ({"threads": 2}, 2)])
 def test_a_loaded_model_follows_pytorch_unless_it_is_told(tmp_path, counts, options, expected):
     torch.set_num_threads(1)
