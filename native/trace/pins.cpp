@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "trace/signature.h"
+
 namespace ovb::trace {
 namespace {
 
@@ -14,15 +16,12 @@ struct Symbol {
 
 std::vector<Symbol> find_symbols(const Trace& trace) {
   std::vector<Symbol> symbols;
-  for (const External& input : trace.inputs()) {
-    const Shape& shape = trace.graph[input.value].shape;
-    for (size_t dim = 0; dim < shape.size(); ++dim) {
-      if (shape[dim].symbol_index() < 0) continue;
-      const auto index = static_cast<size_t>(shape[dim].symbol_index());
-      symbols.resize(std::max(symbols.size(), index + 1));
-      if (symbols[index].name.empty())
-        symbols[index] = {text("size ", dim, " of `", input.name, "`"), shape[dim].hint(), shape[dim].range()};
-    }
+  for (const std::optional<SymbolSource>& source : symbol_sources(trace)) {
+    Symbol& symbol = symbols.emplace_back();
+    if (!source) continue;
+    const External& input = trace.externals[source->input];
+    symbol = {text("size ", source->dim, " of `", input.name, "`"), trace.graph[input.value].shape[source->dim].hint(),
+              source->range};
   }
   return symbols;
 }

@@ -62,17 +62,22 @@ bool writes_to_shared_memory(const Trace& trace) {
   return found;
 }
 
-Signature::Signature(const Trace& trace) : uses_offsets_(trace.uses_offsets) {
-  for (const External& input : trace.inputs()) {
-    const Shape& shape = trace.graph[input.value].shape;
+std::vector<std::optional<SymbolSource>> symbol_sources(const Trace& trace) {
+  std::vector<std::optional<SymbolSource>> sources;
+  for (size_t input = 0; input < trace.input_count; ++input) {
+    const Shape& shape = trace.graph[trace.externals[input].value].shape;
     for (size_t dim = 0; dim < shape.size(); ++dim) {
       if (shape[dim].symbol_index() < 0) continue;
       const auto symbol = static_cast<size_t>(shape[dim].symbol_index());
-      sources_.resize(std::max(sources_.size(), symbol + 1));
-      if (!sources_[symbol]) sources_[symbol] = {inputs_.size(), dim, shape[dim].range()};
+      sources.resize(std::max(sources.size(), symbol + 1));
+      if (!sources[symbol]) sources[symbol] = {input, dim, shape[dim].range()};
     }
-    inputs_.push_back({input.tensor, shape});
   }
+  return sources;
+}
+
+Signature::Signature(const Trace& trace) : sources_(symbol_sources(trace)), uses_offsets_(trace.uses_offsets) {
+  for (const External& input : trace.inputs()) inputs_.push_back({input.tensor, trace.graph[input.value].shape});
   for (const External& external : trace.captured()) {
     if (!external.literal) captured_.push_back(external.tensor);
   }

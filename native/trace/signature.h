@@ -7,6 +7,15 @@
 
 namespace ovb::trace {
 
+// The first size of an input that is a symbol.
+struct SymbolSource {
+  size_t input = 0;
+  size_t dim = 0;
+  Range range;
+};
+
+std::vector<std::optional<SymbolSource>> symbol_sources(const Trace& trace);  // By symbol.
+
 class Signature {
  public:
   explicit Signature(const Trace& trace);
@@ -20,11 +29,6 @@ class Signature {
   void add_guard(const Size& condition) { guards_.push_back(condition); }
 
  private:
-  struct Source {
-    size_t input = 0;
-    size_t dim = 0;
-    Range range;
-  };
   struct Expected {
     Tensor tensor;
     Shape shape;
@@ -36,7 +40,7 @@ class Signature {
 
   std::vector<Expected> inputs_;
   std::vector<Tensor> captured_;
-  std::vector<std::optional<Source>> sources_;  // By symbol.
+  std::vector<std::optional<SymbolSource>> sources_;
   std::vector<Size> guards_;
   std::vector<Overlap> overlaps_;
   bool minds_overlaps_ = false;
