@@ -1,6 +1,7 @@
 """What the tests of compiled models share: eager is the oracle, and a replay must be what was compared."""
 
 import torch
+from replays import replay
 from torch.utils import _pytree
 
 import ovbridge
@@ -68,15 +69,6 @@ def warm_up(fast, *args, **kwargs):
         if fast.report().replays > replays:
             return fast
     raise AssertionError(f"no call was replayed\n{fast.report()}")
-
-
-def replay(fast, *args, **kwargs):
-    """The result of one call, which must be served by a plan."""
-    report = fast.report()
-    replays, traces = report.replays, report.traces
-    result = fast(*args, **kwargs)
-    assert report.replays > replays and report.traces == traces, f"the call was not replayed\n{report}"
-    return result
 
 
 def assert_replays_like_eager(model, make_args, **options):

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import keras
 import numpy
 import tensorflow as tf
+from replays import replay
 
 import ovbridge.tensorflow
 
@@ -45,15 +46,6 @@ def assert_differ(first, second):
 def on_openvino(model, **options):
     """Compiled so that timing has no say in what runs where."""
     return ovbridge.tensorflow.compile(model, placement="openvino", **options)
-
-
-def replay(fast, *args, **kwargs):
-    """The result of one call, which must be served by a plan that exists."""
-    report = fast.report()
-    replays, traces = report.replays, report.traces
-    result = fast(*args, **kwargs)
-    assert report.replays > replays and report.traces == traces, f"the call was not replayed\n{report}"
-    return result
 
 
 def assert_replays(function, make_args, **options):

@@ -7,6 +7,7 @@ import pytest
 from ovbridge.tensorflow import _buffers, _in_place, _variables
 
 sys.path.insert(0, str(Path(__file__).parent))
+sys.path.append(str(Path(__file__).parents[1] / "python"))  # For `replays`.
 pytest.register_assert_rewrite("checks")
 
 
