@@ -1,10 +1,9 @@
-"""Measures the resident memory that a compiled ResNet-50 adds, beside that of the peer IR. Each case has a process."""
+"""The resident memory that a compiled ResNet-50 adds, beside that of the peer IR. Each case has a process."""
 
-import argparse
 import ctypes
 import gc
-import subprocess
-import sys
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -13,12 +12,14 @@ import torch
 import ovbridge
 from cases import IMAGE, cnn
 from peer import Peer
+from table import Lines
 
-CASES = ["peer", "rewrites=False", "default"]
+MODEL = "resnet50"
 STEADY_CALLS = 5
 # Enough calls for a shape to earn a static plan, twice over, after many that come once.
 SHAPES = [*((height, width) for height in range(32, 225, 48) for width in range(32, 225, 24)), *[(32, 40)] * 55]
 SHAPES += [(40, 32)] * 110
+MORE_SHAPES = [(height, width) for height in range(37, 200, 23) for width in range(41, 200, 19)]
 
 
 def resident_mb() -> float:
@@ -27,41 +28,37 @@ def resident_mb() -> float:
 
 
 @torch.no_grad()
-def measure(case: str, peer: Path) -> str:
-    model, x = cnn("resnet50"), torch.randn(IMAGE)
-    compile_model, expected = ovbridge.compile, model(x)
+def added(way: Path | bool) -> tuple[list[float], bool]:
+    """For the peer's file, or with or without rewrites: the megabytes after each stage, and whether all was right."""
+    model, x = cnn(MODEL), torch.randn(IMAGE)
+    small = torch.randn(*IMAGE[:2], 50, 70)
+    compile_model, expected = ovbridge.compile, [model(x), model(small)]
     ctypes.CDLL(None).malloc_trim(0)  # Else what follows could hide in memory that eager has freed.
     before = resident_mb()
-    if case == "peer":
-        run = Peer(peer / "resnet50.xml", x)
+    if isinstance(way, Path):
+        run = Peer(way, x)
         for _ in range(STEADY_CALLS):
             run()
-        return f"{resident_mb() - before:.0f} MB"
+        return [resident_mb() - before], True
 
-    fast = compile_model(model, fallback=False, rewrites=case == "default")
-    for _ in range(STEADY_CALLS + 2):
-        found = fast(x)
-    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
-    steady = f"{resident_mb() - before:.0f} MB"
-    if case == "default":
-        return steady
-    for shape in SHAPES:
-        fast(torch.randn(*IMAGE[:2], *shape))
-    shapes = f"{len(set(SHAPES))} shapes and {fast.report().compiles} compiles"
-    return f"{steady}; after {shapes}, {resident_mb() - before:.0f} MB"
+    fast, sizes = compile_model(model, fallback=False, rewrites=way), []
+    found = [fast(x) for _ in range(STEADY_CALLS + 2)][-1]
+    for shapes in ([], SHAPES, MORE_SHAPES):
+        for shape in shapes:
+            fast(torch.randn(*IMAGE[:2], *shape))
+        sizes.append(resident_mb() - before)
+    pairs = zip([found, fast(small)], expected, strict=True)
+    return sizes, all((actual - wanted).abs().max() <= 1e-4 * wanted.abs().max() for actual, wanted in pairs)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", type=Path, help="the folder with the peer's resnet50.xml")
-    parser.add_argument("case", nargs="?", choices=CASES)
-    arguments = parser.parse_args()
-    if arguments.case:
-        print(f"{arguments.case}: {measure(arguments.case, arguments.peer)}", flush=True)
-        return
-    for case in CASES:
-        subprocess.run([sys.executable, __file__, arguments.peer, case], check=True)
-
-
-if __name__ == "__main__":
-    main()
+def measure(peer: Path | None) -> Lines:
+    counts = len(set(SHAPES)), len({*SHAPES, *MORE_SHAPES})
+    yield (
+        "| MB that ResNet-50 adds | At one shape | After {} more | After {} |\n|---|--:|--:|--:|".format(*counts),
+        True,
+    )
+    ways: dict[str, Path | bool] = {"Peer": peer / f"{MODEL}.xml"} if peer else {}
+    for name, way in (ways | {"`rewrites=False`": False, "Default": True}).items():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            sizes, is_right = process.submit(added, way).result()
+        yield f"| {name} | {' | '.join(f'{size:.0f}' for size in sizes)} |", is_right

@@ -14,6 +14,7 @@ import cases
 import chart
 import dynamo
 import interfaces
+import memory
 import precision
 import scaling
 import sentences
@@ -60,6 +61,11 @@ def measure_csharp(chosen: list[str], peer: Path | None, minilm: Path | None) ->
     done.check_returncode()
 
 
+def measure_memory(peer: Path | None) -> Lines:
+    with tempfile.TemporaryDirectory() as scratch:
+        yield from memory.measure(peer and unpacked(peer, [memory.MODEL], Path(scratch)))
+
+
 def select(group: Iterable[str], words: list[str]) -> list[str]:
     """The cases of a group that the words name, or all of them if they name no case at all."""
     return [case for case in group if case in words or set(words) <= set(LANGUAGES)]
@@ -89,7 +95,7 @@ def main() -> int:
         "words",
         nargs="*",
         type=str.lower,
-        choices=[*CASES, *TABLES, *LANGUAGES],
+        choices=[*CASES, *TABLES, "memory", *LANGUAGES],
         help="what to run (default: all)",
     )
     parser.add_argument("--peer", type=Path, help="a folder with peer-ir.tar.xz, or with NAME.xml for each model")
@@ -120,9 +126,10 @@ def main() -> int:
         chart.draw(rows, arguments.chart)
     correct = all(row.correct for row in rows)
     if "python" in arguments.words or "csharp" not in arguments.words:
-        for case in select(TABLES, arguments.words):
+        tables = TABLES | {"memory": lambda _: measure_memory(peer)}
+        for case in select(tables, arguments.words):
             print()
-            for line, is_right in TABLES[case](minilm):
+            for line, is_right in tables[case](minilm):
                 print(line, flush=True)
                 correct &= is_right
     return 0 if correct else 1

@@ -213,7 +213,7 @@ class Model::Lease {
 };
 
 std::shared_ptr<const Model> Model::compile(const Network& network, const Options& options) {
-  return compile_or_import(write::to_ir(network), options);
+  return compile_or_import(write::to_ir(network, convolution_kernels(network, options)), options);
 }
 
 Model::Model(const write::Ir& ir, const Options& options) : weights_(ir.weights), device_(options.device) {

@@ -18,7 +18,8 @@ struct Ir {
   std::filesystem::path file = {};  // If there is one, OpenVINO reads the model from it.
 };
 
-Ir to_ir(const Network& network);
+// `convolution_kernels` names those that the CPU plugin is to prefer, if it is not to choose for itself.
+Ir to_ir(const Network& network, const std::string& convolution_kernels = "");
 
 // IR has no way to spell a backslash or a control character in a name.
 std::string spellable(std::string name);

@@ -235,6 +235,18 @@ def test_long_sums_of_a_size_that_varies():
         assert_agrees(replay(fast, x), compute(x))
 
 
+def test_a_mean_after_strides_is_not_padded_to_blocks(tmp_path):
+    def compute(x):
+        return torch.nn.functional.max_pool2d(x, 32).mean((2, 3))
+
+    fast = on_openvino(compute, dump_dir=tmp_path)
+    for size in (64, 96, 128, 160):
+        fast(torch.randn(1, 2, size, size))
+    x = torch.randn(1, 2, 200, 230)
+    assert_agrees(replay(fast, x), compute(x))
+    assert not any('type="Pad"' in file.read_text() for file in tmp_path.glob("*/3-*.xml"))
+
+
 def test_sizes_may_vary():
     def compute(x):
         return x.var(1), x.argmax(1), x.softmax(1), (x > 0).cumsum(1), x.sum(1) / x.shape[1], x.cumprod(1)

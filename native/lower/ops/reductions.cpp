@@ -109,9 +109,10 @@ Value reduce_layer(const char* type, const Value& x, const Ints& dims, bool keep
 
 bool is_long_sum(const Value& x, const Ints& dims) {
   constexpr int64_t kLongestRun = 8192;
+  constexpr double kUselessLimit = kExactIntegers / 128;  // What a network's strides leave of no limit at all.
   const Size count = reduced_count(x, dims);
   // A size without a useful limit is seldom long, so a guard costs less than blocks would.
-  if (dims.size() == 1 && count.range().high >= kExactIntegers) return x.builder().holds(lt(kLongestRun, count));
+  if (dims.size() == 1 && count.range().high >= kUselessLimit) return x.builder().holds(lt(kLongestRun, count));
   return count.range().high > kLongestRun;
 }
 

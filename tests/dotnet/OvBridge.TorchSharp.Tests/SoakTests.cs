@@ -25,15 +25,20 @@ public sealed class SoakTests(ITestOutputHelper output) : TorchTest
         Assert.InRange(sizes[^1], 0, 1.02 * sizes[kind == nameof(Calls) ? 0 : 2]);
     }
 
+    private static long Resident()
+    {
+        GC.Collect();
+        GC.WaitForPendingFinalizers();
+        GC.Collect(GC.MaxGeneration, GCCollectionMode.Aggressive, blocking: true, compacting: true);
+        return Environment.WorkingSet;
+    }
+
     private static long[] InParts(Action<int> run) =>
     [
         .. Enumerable.Range(0, Parts).Select(part =>
         {
             run(part);
-            GC.Collect();
-            GC.WaitForPendingFinalizers();
-            GC.Collect(GC.MaxGeneration, GCCollectionMode.Aggressive, blocking: true, compacting: true);
-            return Environment.WorkingSet;
+            return Resident();
         }),
     ];
 
@@ -80,10 +85,29 @@ public sealed class SoakTests(ITestOutputHelper output) : TorchTest
         }
 
         WarmUp(fast, () => Check(fast, 8, 0));
-        long[] sizes = InParts(part => Task.WaitAll(Enumerable.Range(part * Threads, Threads).Select(thread =>
-            Task.Factory.StartNew(() => Work(thread * each), TaskCreationOptions.LongRunning))));
+        List<long> sizes = [];
+        using var endOfPart = new Barrier(Threads, _ => sizes.Add(Resident()));
+        void Serve(int thread)
+        {
+            try
+            {
+                for (int part = 0; part < Parts; part++)
+                {
+                    Work(((part * Threads) + thread) * each);
+                    endOfPart.SignalAndWait();
+                }
+            }
+            catch
+            {
+                endOfPart.RemoveParticipant();
+                throw;
+            }
+        }
+
+        Task.WaitAll(Enumerable.Range(0, Threads).Select(thread =>
+            Task.Factory.StartNew(() => Serve(thread), TaskCreationOptions.LongRunning)));
         Assert.Equal(1 + (count / 2), fast.Report().Replays);
-        return sizes;
+        return [.. sizes];
     }
 
     // Cached kernels grow with the length, so each part spans the whole range.

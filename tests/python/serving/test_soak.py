@@ -1,5 +1,7 @@
 """Results stay right, and memory stays flat, over many calls, shapes and compiles."""
 
+import ctypes
+import gc
 import json
 import subprocess
 import sys
@@ -13,8 +15,20 @@ from torch import nn
 MB = 1 << 20
 
 
+class Heap(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in ("a", "b", "c", "d", "mapped", "f", "g", "in_use", "i", "j")]
+
+
+def allocated():
+    """Unlike resident memory, this does not depend on which thread freed what, or on the system's need for pages."""
+    gc.collect()
+    (statistics := ctypes.CDLL(None).mallinfo2).restype = Heap
+    return statistics().in_use + statistics().mapped
+
+
 @pytest.mark.parametrize(("run", "arguments"), [(soak.calls, [8000]), (soak.shapes, [100]), (soak.rounds, [10, 1024])])
-def test_a_short_soak(run, arguments):
+def test_a_short_soak(run, arguments, monkeypatch):
+    monkeypatch.setattr(soak, "resident", allocated)
     sizes = run(*arguments)
     assert sizes[-1] - sizes[1] < 16 * MB  # Six rounds that each kept one copy of the weights would add 24 MB.
 
