@@ -28,7 +28,7 @@ def closing_blocks() -> Iterator[None]:
     was_dual = forward_ad._current_level >= 0
     no_hooks = torch_c._autograd._saved_tensors_hooks_get_disabled_error_message()
     deterministic = torch.are_deterministic_algorithms_enabled()
-    kernels = attention._cur_sdpa_kernel_backends()  # type: ignore[no-untyped-call]
+    kernels = attention._cur_sdpa_kernel_backends()
     try:
         with _ending_inference_mode():
             yield

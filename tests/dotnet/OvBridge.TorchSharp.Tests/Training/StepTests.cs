@@ -55,7 +55,8 @@ public sealed class StepTests : TrainingTest
     {
         (Model model, Model twin) = Pair(() => new Net<Tensor>(
             (parts, x) => parts[1].call(parts[0].call(parts[0].call(x).tanh())), Linear(6, 6), Dense()));
-        (OptimizerHelper ours, OptimizerHelper theirs) = (optim.Adam(model.parameters()), optim.Adam(twin.parameters()));
+        (OptimizerHelper ours, OptimizerHelper theirs) =
+            (optim.Adam(model.parameters()), optim.Adam(twin.parameters()));
         using var step = model.CompileStep(Loss, ours, Strict);
         using var fast = model.Compile(Strict);
         (Step compiled, Step eager) = (whole ? step.call : Loop(fast, ours), Loop(twin, theirs));
@@ -94,7 +95,8 @@ public sealed class StepTests : TrainingTest
 
         Report report = whole ? step.Report() : fast.Report();
         Assert.True(report.Replays >= 4, report.ToString());
-        Assert.True(report.Precision == "bf16" || report.Notes.Contains("This CPU has no bf16 arithmetic."), $"{report}");
+        Assert.True(
+            report.Precision == "bf16" || report.Notes.Contains("This CPU has no bf16 arithmetic."), $"{report}");
         foreach ((Tensor weight, Tensor expected) in model.parameters().Zip(twin.parameters()))
         {
             Assert.Equal((float32, float32), (weight.dtype, weight.grad.dtype));
