@@ -215,6 +215,7 @@ std::string write_plan(const plan::Plan& plan) {
   for (const plan::Step& step : program.steps) steps.push_back(write_step(plan, step));
   return dumped({{"slot_count", program.slot_count},
                  {"size_count", plan.size_count()},
+                 {"plain", plan.signature().is_plain()},
                  {"direct", plan.is_direct()},
                  {"random", program.random},
                  {"commit", program.commit},

@@ -66,11 +66,22 @@ void Function::timed(int64_t elements, bool gradients, int32_t turn, double seco
   reporter_->placed({{}, {reason}});
 }
 
+void Function::credit_replays(Context& known) const {
+  for (Variant& variant : known.variants) {
+    const auto replays = static_cast<double>(variant.plan->take_replays());
+    if (replays == 0) continue;
+    variant.last_used = clock_;
+    for (double* debt : {&known.misses, &known.traces, &known.inference_failures})
+      *debt = std::max(*debt - (replays * kWearPerReplay), 0.0);
+  }
+}
+
 Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t attempt) {
   if (!options_.enabled) return {OVB_ACTION_EAGER};
   if (attempt > 0) runtime::throw_if_interrupted();  // Then the plan that failed is not to blame.
   const std::lock_guard lock(mutex_);
   Context& known = context(key);
+  credit_replays(known);
   if (const auto failure = plan::take_inference_failure(); failure && attempt > 0) {
     if (++known.inference_failures > kMaxInferenceFailures) {
       known.variants.clear();
@@ -95,11 +106,6 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
     if (skipped++ < attempt) continue;
     const bool may_promote = variant.is_dynamic() && options_.dynamic.empty() && attempt == 0;
     if (may_promote && known.shapes.is_common(inputs)) return {OVB_ACTION_TRACE};
-
-    const double wear = attempt == 0 ? kWearPerReplay : 0;
-    known.misses = std::max(known.misses - wear, 0.0);
-    known.traces = std::max(known.traces - wear, 0.0);
-    known.inference_failures = std::max(known.inference_failures - wear, 0.0);
     variant.last_used = clock_;
     return {OVB_ACTION_REPLAY, variant.ticket};
   }
@@ -108,11 +114,7 @@ Decision Function::select(int64_t key, std::span<const Tensor> inputs, int64_t a
     if (attempt == 0) race_.note_idle();
     return {OVB_ACTION_EAGER};
   }
-  if (attempt > 0) {  // The first attempt did not earn its credit.
-    known.failed_check = true;
-    known.misses += kWearPerReplay;
-    known.traces += kWearPerReplay;
-  }
+  if (attempt > 0) known.failed_check = true;
   if (known.traces < kMaxTraces) return {OVB_ACTION_TRACE};
   known.traces -= kWearPerEagerCall;
   fall_back({.cause = "its inputs keep changing in ways that no one plan covers",

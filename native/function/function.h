@@ -100,6 +100,7 @@ class Function {
   };
 
   Context& context(int64_t key);
+  void credit_replays(Context& known) const;
   Fallback inference_fallback(const std::string& failure) const;
   void raise_if_no_fallback(const std::vector<Fallback>& fallbacks) const;
   Decision retreat(Attempt& attempt, Fallback reason);

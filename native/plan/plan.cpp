@@ -91,7 +91,7 @@ Plan::Plan(Program program, trace::Signature signature, std::shared_ptr<const Re
   }
   for (const Size& size : program_.output_sizes) add_size(size);
 
-  direct_ = program_.steps.size() == 1 && signature_.is_plain() && dense_inputs;
+  direct_ = program_.steps.size() == 1 && signature_.is_plain() && signature_.symbol_count() == 0 && dense_inputs;
   if (!direct_) return;
   const CoreStep& step = std::get<CoreStep>(program_.steps[0].work);
   const auto add = [&](const CoreStep::End& end) {
@@ -179,6 +179,11 @@ void Plan::run_region(const CoreStep& step, std::span<const int64_t> sizes, std:
   if (!published_ && step.rival) step.rival->race([&] { step.model->run(inputs, outputs); }, trial_lessons_);
 }
 
+void Plan::count_replay() const {
+  new_replays_.fetch_add(1, std::memory_order_relaxed);
+  reporter_->replayed(program_.summary);
+}
+
 void Plan::run_step(size_t index, std::span<const int64_t> sizes, std::span<const Tensor> tensors) const {
   const CoreStep* step = index < program_.steps.size() ? std::get_if<CoreStep>(&program_.steps[index].work) : nullptr;
   if (step == nullptr || tensors.size() != step->inputs.size() + step->outputs.size()) {
@@ -207,7 +212,7 @@ void Plan::run_step(size_t index, std::span<const int64_t> sizes, std::span<cons
     }
   }
   run_region(*step, sizes, inputs, outputs);
-  if (index == last_core_step_ && published_) reporter_->replayed(program_.summary);
+  if (index == last_core_step_ && published_) count_replay();
 }
 
 void Plan::run_direct(void* const* data) const {
@@ -221,7 +226,7 @@ void Plan::run_direct(void* const* data) const {
     if (is_input) check_input(step.inputs[i], tensor);
   }
   run_region(step, {}, inputs, outputs);
-  if (published_) reporter_->replayed(program_.summary);
+  if (published_) count_replay();
 }
 
 }  // namespace ovb::plan

@@ -95,6 +95,9 @@ class Plan {
   void run_step(size_t index, std::span<const int64_t> sizes, std::span<const Tensor> tensors) const;
   void run_direct(void* const* data) const;
 
+  // Since the last time that this was asked. Hosts serve most calls without selecting.
+  int64_t take_replays() { return new_replays_.exchange(0); }
+
   // Until then, runs are trials: they are not counted, and what makes one fail is added to the lessons.
   void publish();
   Summary& summary() { return program_.summary; }
@@ -103,6 +106,7 @@ class Plan {
  private:
   void add_size(const Size& size);
   void add_sizes(const Argument& argument);
+  void count_replay() const;
   void check_input(const CoreStep::Input& input, const Tensor& tensor) const;
   void run_region(const CoreStep& step, std::span<const int64_t> sizes, std::vector<Tensor>& inputs,
                   std::vector<Tensor>& outputs) const;
@@ -116,6 +120,7 @@ class Plan {
   bool direct_ = false;
   std::vector<Tensor> direct_tensors_;
   std::atomic<bool> published_ = false;
+  mutable std::atomic<int64_t> new_replays_ = 0;
   mutable Lessons trial_lessons_;  // Only the thread that verifies the plan has it yet.
 };
 

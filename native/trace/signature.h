@@ -25,7 +25,7 @@ class Signature {
   Ints symbols(std::span<const Tensor> inputs) const;
   size_t symbol_count() const { return sources_.size(); }
   // Whether dtypes, sizes and strides are all that matters.
-  bool is_plain() const { return sources_.empty() && !minds_overlaps_ && !uses_offsets_; }
+  bool is_plain() const { return !minds_overlaps_ && !uses_offsets_; }
   void add_guard(const Size& condition) { guards_.push_back(condition); }
 
  private:

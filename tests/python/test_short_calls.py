@@ -57,6 +57,31 @@ def test_a_shortcut_tells_plain_values_apart():
         assert_agrees(fast(*values, factor=3), scaled(*values, factor=3))
 
 
+@pytest.mark.filterwarnings("ignore:Part of this model")
+@pytest.mark.parametrize("options", [{"disabled_ops": ["relu"]}, {"dynamic": {0: {0: (1, 8)}}}], ids=str)
+def test_a_shortcut_steps_through_a_plan(mlp, monkeypatch, options):
+    def rows(x):
+        y = mlp(x)
+        return {"all": y, "first": y[0], "count": x.shape[0]}
+
+    fast = warm_up(on_openvino(rows, **options), torch.randn(5, 64))
+    with monkeypatch.context() as patch:
+        patch.setattr(function.Function, "_select", None)
+        assert_agrees(result := replay(fast, x := torch.randn(5, 64)), rows(x))
+    assert result["first"].data_ptr() == result["all"].data_ptr()
+    mlp[0].weight.data.mul_(2)
+    assert_agrees(fast(x), rows(x))
+
+
+def test_replays_by_a_shortcut_pay_for_rare_misses():
+    fast, x = on_openvino(lambda x: x * x.max().long().item()), torch.full((4,), 2.0)
+    warm_up(fast, x)
+    for rare in range(3, 15):
+        for _ in range(20):
+            assert_agrees(replay(fast, x), x * 2)
+        assert_agrees(fast(torch.full((4,), float(rare))), torch.full((4,), float(rare * rare)))
+
+
 def test_calls_that_lose_their_race_go_to_pytorch(mlp, monkeypatch):
     fast, x, large = ovbridge.compile(mlp), torch.randn(1, 64), torch.randn(32, 64)
     set_clock(monkeypatch, fast, 30e-6, 20e-6)

@@ -256,9 +256,9 @@ class Outcome:
             call.variables[index].put(builder.build(spec))
         return result
 
-    def build(self, tensors: Sequence[Tensor]) -> Any:
-        """The result of a call whose arguments are all tensors, from its inputs followed by its outputs."""
-        return _Builder(tensors, [], ()).build(self.result)
+    def build(self, tensors: Sequence[Tensor], sizes: Sequence[int] = ()) -> Any:
+        """The result of a call on tensors and plain values, from its inputs followed by its outputs."""
+        return _Builder(tensors, [], sizes).build(self.result)
 
 
 class Call:

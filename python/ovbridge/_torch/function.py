@@ -4,7 +4,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -31,7 +31,7 @@ from ovbridge._torch.probes import takes_symbols, trace_probes
 from ovbridge._torch.recorder import Recorder
 from ovbridge._torch.recording import Recording, prepare_weights
 from ovbridge._torch.retreat import Children
-from ovbridge._torch.shortcuts import MISSED, Shortcuts
+from ovbridge._torch.shortcuts import Miss, Shortcuts
 from ovbridge._torch.tensors import describe, torch_c
 from ovbridge._torch.tickets import Ticket
 
@@ -72,6 +72,11 @@ def _count_elements(value: Any, levels: int = 2) -> int:
         for item in [*value.values()] if cls is dict else value:
             count += item.numel() if type(item) is Tensor else _count_elements(item, levels - 1)
     return count
+
+
+@lru_cache(maxsize=64)
+def _document_of(problem: Fallback) -> bytes:
+    return to_document(problem._asdict())
 
 
 def _is_training(target: Any) -> bool:
@@ -119,6 +124,7 @@ class Function:
         self._shortcuts = Shortcuts()
         self._forgiven: set[Fallback] = set()
         self._lasting_problem: Fallback | None = None
+        self._latest_problem: Fallback | None = None
         self._children = Children(target, path)
 
     def reset(self) -> None:
@@ -160,20 +166,20 @@ class Function:
         if turn:
             return self._timed(args, kwargs, elements, turn)
         result = self._shortcuts.call(args, kwargs)
-        return self._select(args, kwargs) if result is MISSED else result
+        return self._select(args, kwargs, result.attempts) if type(result) is Miss else result
 
     def _timed(self, args: Sequence[Any], kwargs: Mapping[str, Any], elements: int, turn: int) -> Any:
         start = time.perf_counter()
         if turn == lib.OVB_TURN_TIMED_EAGER:
             result = self._eager(*args, **kwargs)
-        elif (result := self._shortcuts.call(args, kwargs)) is MISSED:
-            result = self._select(args, kwargs)
+        elif type(result := self._shortcuts.call(args, kwargs)) is Miss:
+            result = self._select(args, kwargs, result.attempts)
         raise_if_set(
             lib.ovb_function_timed(self._handle, elements, is_grad_enabled(), turn, time.perf_counter() - start)
         )
         return result
 
-    def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any], attempt: int) -> Any:
         # Traces do not nest, as they would inside a custom op.
         if is_tracing() or is_fx_symbolic_tracing():  # type: ignore[no-untyped-call]
             return self._eager(*args, **kwargs)
@@ -189,14 +195,14 @@ class Function:
             remedy = "pass dense CPU tensors, and plain values that repeat"
             problem = Fallback("call", "", f"the call is given {refusal.found}", remedy)
         else:
-            return self._serve(call, context)
+            return self._serve(call, context, attempt)
         return self._retreat(args, kwargs, problem)
 
-    def _serve(self, call: Call, context: Context) -> Any:
+    def _serve(self, call: Call, context: Context, attempt: int) -> Any:
         if context.modes.grad and _saved_tensor_hooks(False):
             self.fall_back(_CHECKPOINTED)
             return call.run(self._eager)
-        inputs, decision, attempt = describe(call.inputs), ffi.new("ovb_decision*"), 0
+        inputs, decision = describe(call.inputs), ffi.new("ovb_decision*")
         while True:
             raise_if_set(lib.ovb_function_select(self._handle, context.number, inputs, len(inputs), attempt, decision))
             if decision.action != lib.OVB_ACTION_REPLAY:
@@ -317,13 +323,15 @@ class Function:
         picked = set(map(id, self._gradients(recording.result))) if self._gradients else ()
         ending = {"gradients": [index for index, tensor in enumerate(recording.outputs) if id(tensor) in picked]}
         recording.finish(ending)
-        number = self._submitting = trace_document(recorder.handle)["ticket"]
+        document = trace_document(recorder.handle)
+        number = self._submitting = document["ticket"]
         self._tickets[number] = Ticket(context, recording, passes=passes)
         sides = [probe.recorder.handle for probe in probes]
         if side:
             side.require_same_effects(recording)
             sides.append(side.finish())
-            self._tickets[-number] = Ticket(context, side.recording, recording)
+            self._tickets[-number] = ticket = Ticket(context, side.recording, recording)
+            ticket.has_declared_sizes = document["declared"]
         decision = ffi.new("ovb_decision*")
         raise_if_set(lib.ovb_function_submit(self._handle, recorder.handle, sides, len(sides), decision))
         while decision.action == lib.OVB_ACTION_VERIFY and (plan := self._load_plan(decision.ticket)):
@@ -361,8 +369,11 @@ class Function:
             warnings.warn(state["warning"], skip_file_prefixes=LIBRARY_FOLDERS, stacklevel=2)
 
     def fall_back(self, problem: Fallback) -> None:
-        raise_if_set(lib.ovb_function_fall_back(self._handle, to_document(problem._asdict())))
-        self._poll()
+        """Report it, or raise if fallback is off. It may come with every call."""
+        raise_if_set(lib.ovb_function_fall_back(self._handle, _document_of(problem)))
+        if problem != self._latest_problem:
+            self._latest_problem = problem
+            self._poll()
 
     def _retreat(self, args: Sequence[Any], kwargs: Mapping[str, Any], problem: Fallback | None = None) -> Any:
         if problem:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, KeysView, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,15 +13,25 @@ from ovbridge._native import ffi, lib, raise_if_interrupted
 from ovbridge._torch.calls import Call, Outcome, Spec, Tag
 from ovbridge._torch.guard import Guard
 from ovbridge._torch.modes import current_modes
-from ovbridge._torch.plans import Plan
+from ovbridge._torch.plans import Plan, attempt
 from ovbridge._torch.tensors import address, allocate, layout_check
 from ovbridge._torch.tickets import Ticket
 
 MAX_SHORTCUTS = 32
-MISSED = object()
+MAX_VARYING_SHORTCUTS = 8  # A call that misses has tried them all.
 
 _ADDRESSES = ffi.typeof("void*[]")
 _PLAIN_VALUES = frozenset({type(None), bool, int, str})
+
+
+@dataclass(frozen=True)
+class Miss:
+    """The call has to take the long way."""
+
+    attempts: int  # The plans that have been run for it in vain.
+
+
+MISSED, FAILED = Miss(0), Miss(1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +60,13 @@ def _take_apart(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[ob
 
 
 class Shortcuts:
-    """Calls on tensors and plain values that a direct plan has served."""
+    """Calls on tensors and plain values that a plan has served without any effect."""
 
     def __init__(self) -> None:
         self._all: tuple[_Shortcut, ...] = ()  # Other threads may be reading it, so it is replaced and never changed.
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """The result, or MISSED if the call has to take the long way."""
+        """The result, or a Miss."""
         if not self._all:
             return MISSED
         given, tensors = _take_apart(args, kwargs)
@@ -65,26 +76,36 @@ class Shortcuts:
             for tensor in tensors:
                 if id(tensor) in shortcut.state:
                     return MISSED
-            if shortcut.guard.holds() and (result := shortcut.run(tensors)) is not MISSED:
-                return result
-            self._all = tuple(other for other in self._all if other is not shortcut)
-            break
+            result = shortcut.run(tensors) if shortcut.guard.holds() else MISSED
+            if type(result) is Miss:
+                self._all = tuple(other for other in self._all if other is not shortcut)
+            return result
         return MISSED
 
     def add(self, call: Call, ticket: Ticket, plan: Plan, guard: Guard) -> None:
         """Remember a call that the plan has just served, if the next one like it can do without the long way."""
         context = ticket.context
-        if not plan.is_direct or ticket.differentiable or call.variables or context.aliases:
+        if not plan.document["plain"] or ticket.differentiable or call.variables or context.aliases:
+            return
+        # The core has to see the calls of undeclared sizes, so that a common one gets a plan of its own.
+        if plan.size_count and (not ticket.has_declared_sizes or len(self._all) >= MAX_VARYING_SHORTCUTS):
             return
         form, tensors = _take_apart(call.args, call.kwargs)
         if form is None or len(tensors) != len(call.inputs):
             return
-        run = _direct_call(plan, ticket, len(tensors))
+        run = _direct_call(plan, ticket, len(tensors)) if plan.is_direct else partial(_stepped_call, plan, ticket)
         shortcut = _Shortcut(form, layout_check(tensors), guard, context.snapshot.objects.keys(), run)
         self._all = (shortcut, *self._all)[:MAX_SHORTCUTS]
 
     def clear(self) -> None:
         self._all = ()
+
+
+def _stepped_call(plan: Plan, ticket: Ticket, inputs: list[Tensor]) -> Any:
+    if (run := attempt(plan, [*inputs, *ticket.captured], inputs)) is None:
+        return FAILED
+    run.commit()
+    return ticket.outcome.build([*inputs, *run.tensors("outputs")], run.sizes())
 
 
 def _direct_call(plan: Plan, ticket: Ticket, input_count: int) -> Callable[[list[Tensor]], Any]:
@@ -106,7 +127,7 @@ def _direct_call(plan: Plan, ticket: Ticket, input_count: int) -> Callable[[list
         if error := run(handle, from_buffer(_ADDRESSES, pack(*addresses))):
             lib.ovb_error_free(error)
             raise_if_interrupted()
-            return MISSED
+            return FAILED
         return build(tensors)
 
     return call

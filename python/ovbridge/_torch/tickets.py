@@ -31,6 +31,7 @@ class Ticket:
         self.custom_calls = list(recorder.custom_results)  # A side trace numbers its calls differently.
         self.weights = recording.weights
         self.plan: Plan | None = None
+        self.has_declared_sizes = False
         # A plan that writes is only right while the same tensors share memory.
         self._placements = [placement(tensor) for tensor in self.captured] if recorder.originals else None
         self._passes, self._trained = (passes.passes, passes.weights) if passes else ([], [])
