@@ -39,6 +39,37 @@ Port transposed(Pass& pass, Port x, const Ints& order) {
   return pass.add({"Transpose", 1, {x, pass.constant(order)}, {}, {type}, pass.layer(x).name});
 }
 
+Port convolved(Pass& pass, Port image, Port weights, const Reach& reach, Range range, const std::string& name) {
+  const Shape& kernel = pass.type(weights).shape;
+  const bool has_groups = kernel.size() == 5;
+  Shape shape = pass.type(image).shape;
+  shape[1] = has_groups ? kernel[0] * kernel[1] : kernel[0];
+  for (size_t i = 0; i < 2; ++i) {
+    const int64_t span = (kernel[kernel.size() - 2 + i].value() - 1) * reach.dilations[i];
+    shape[i + 2] = shape[i + 2].value() + reach.before[i] + reach.after[i] - span;
+  }
+  return pass.add({has_groups ? "GroupConvolution" : "Convolution",
+                   1,
+                   {image, weights},
+                   {{"strides", Ints{1, 1}},
+                    {"dilations", reach.dilations},
+                    {"pads_begin", reach.before},
+                    {"pads_end", reach.after},
+                    {"auto_pad", "explicit"}},
+                   {{DType::f32, std::move(shape), range}},
+                   name});
+}
+
+Port joined(Pass& pass, const std::vector<Port>& parts, int64_t axis) {
+  if (parts.size() == 1) return parts.front();
+  PortType type = pass.type(parts.front());
+  for (const Port part : std::span(parts).subspan(1)) {
+    type.shape[axis] = type.shape[axis] + pass.type(part).shape[axis];
+    type.range = type.range.join(pass.type(part).range);
+  }
+  return pass.add({"Concat", 1, parts, {{"axis", axis}}, {type}, pass.layer(parts.front()).name});
+}
+
 bool is_elementwise(const Layer& layer) {
   constexpr auto kUnary = std::to_array<std::string_view>(
       {"Abs",    "Ceiling", "Clamp",      "Convert", "Cos",      "Elu",  "Erf",     "Exp", "Floor", "Gelu",  "HSigmoid",

@@ -20,23 +20,27 @@ class Pixels {
  public:
   Rows rows_of(Pass& pass, Port image) const;
   Port image_of(Pass& pass, const Rows& rows, const PortType& image);
+  // The images whose channels this one joins, or itself.
+  std::vector<Port> parts_of(const Pass& pass, Port image) const;
+  // [pixels, channels]. A pixel of -1 gives zeros.
+  Port take(Pass& pass, Port image, const Ints& pixels, const std::string& name) const;
 
-  // A rule that moves an elementwise layer, or a join of channels, onto the rows of its operands.
+  // A rule that moves an elementwise layer, a join of channels or a narrow head onto the rows of its operands.
   std::optional<Port> follow(Pass& pass, const Layer& layer);
 
  private:
   struct Known {
     Rows rows;
     Port ordered;  // [pixels, channels]
+    std::vector<Port> parts = {};
   };
 
+  std::optional<Port> follow_elementwise(Pass& pass, Layer layer, Port first);
+  std::optional<Port> follow_head(Pass& pass, const Layer& layer);
   Port in_order(Pass& pass, Port image) const;
   std::optional<Port> pooled(Pass& pass, Port image) const;
 
   std::map<Port, Known> known_;  // By image.
 };
-
-// The rows at `indices`, which has this shape. An index past the last row gives zeros.
-Port take_rows(Pass& pass, Port rows, const Ints& indices, Shape shape, const std::string& name);
 
 }  // namespace ovb::rewrite

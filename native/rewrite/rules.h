@@ -42,6 +42,10 @@ void narrow_rows(Network& network);
 // A sum down the columns of a matrix becomes its product with a row of ones.
 std::optional<Port> sum_by_product(Pass& pass, const Layer& layer);
 
+// channels_last.cpp
+// Runs linear layers with an activation as 1x1 convolutions, and removes the transposes between those and other ones.
+void convolve_linear_layers(Network& network);
+
 // winograd.cpp
 // Cuts convolutions into tiles where that is faster. False if it is nowhere.
 bool tile_convolutions(Network& network, const Machine& machine);

@@ -1,21 +1,23 @@
 #include "rewrite/tiling.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <numeric>
 
 namespace ovb::rewrite {
 namespace {
 
-// The last point is always infinity. With these six, a layer's error is about 4e-6 of its largest value. A seventh
-// would triple that, which a deep network cannot afford.
-constexpr std::array kPoints = {0.0, 1.0, -1.0, 2.0, -0.5};
-constexpr auto kMostPoints = static_cast<int64_t>(kPoints.size()) + 1;
+// The last point is always infinity. With six along both axes, a layer's error is about 4e-6 of its largest value, and
+// with eight along one it is less. More would multiply that, which a deep network cannot afford.
+constexpr std::array kPoints = {0.0, 1.0, -1.0, 2.0, -0.5, 0.5, -2.0};
+constexpr int64_t kMostPointsAlongBoth = 6;
+constexpr auto kMostPointsAlongOne = static_cast<int64_t>(kPoints.size()) + 1;
 
-// Costs, in the time of one multiply-add in a convolution with AVX2. They were fitted to OpenVINO's counters.
-constexpr double kTransformCost = 1.6;  // For each multiply-add: these matrices are too small for full speed.
-constexpr double kMoveCost = 24;        // For each element that is gathered.
-constexpr double kWeightCost = 6;       // For each weight read from memory, and each thread that shares the bus.
-constexpr double kLayerCost = 4e5;      // For each further layer, and each thread that it wakes.
+// These were fitted to OpenVINO's counters.
+constexpr double kMoveCost = 14;    // For each element that a layer reads and writes, beside its arithmetic.
+constexpr double kWeightCost = 3;   // For each weight read from memory, and each thread that shares the bus.
+constexpr double kLayerCost = 4e5;  // For each further layer, and each thread that it wakes.
 constexpr int64_t kThreadsOnOneBus = 8;
 constexpr double kLeastGain = 1.1;
 constexpr double kMostElements = 1 << 27;  // Of one transformed image: 512 MB.
@@ -70,20 +72,48 @@ Matrix kronecker(const Matrix& a, const Matrix& b) {
   return result;
 }
 
-// Visits `counts[0] * counts[1]` positions of each tile, with the image and the position from the first output.
-template <class Visit>
-void each_position(const Tiling& tiling, std::array<int64_t, 2> counts, const Visit& visit) {
-  const auto& [down, across] = tiling.axes;
-  const Ints tops = down.starts();
-  const Ints lefts = across.starts();
-  for (int64_t image = 0; image < tiling.batch; ++image) {
-    for (const int64_t top : tops) {
-      for (const int64_t left : lefts) {
-        for (int64_t i = 0; i < counts[0] * counts[1]; ++i)
-          visit(image, top + (i / counts[1] * down.dilation), left + (i % counts[1] * across.dilation));
+// For each tile, the pixels where its rows meet its columns. `down` and `across` hold `counts` positions for each tile.
+Ints pixels_at(const Ints& down, const Ints& across, std::array<int64_t, 2> counts, int64_t batch, int64_t height,
+               int64_t width) {
+  Ints pixels;
+  pixels.reserve(batch * down.size() * across.size());
+  for (int64_t image = 0; image < batch; ++image) {
+    for (int64_t top = 0; top < std::ssize(down); top += counts[0]) {
+      for (int64_t left = 0; left < std::ssize(across); left += counts[1]) {
+        for (const int64_t y : std::span(down).subspan(top, counts[0])) {
+          for (const int64_t x : std::span(across).subspan(left, counts[1]))
+            pixels.push_back(y < 0 || x < 0 ? -1 : (((image * height) + y) * width) + x);
+        }
       }
     }
   }
+  return pixels;
+}
+
+// The first output of each tile.
+Ints starts(const Axis& axis) {
+  Ints result;
+  for (int64_t phase = 0; phase < std::min(axis.dilation, axis.output); ++phase) {
+    for (int64_t start = phase; start < axis.output; start += axis.tile * axis.dilation) result.push_back(start);
+  }
+  return result;
+}
+
+// `count` positions from each start.
+Ints positions(const Axis& axis, int64_t count, int64_t offset, int64_t length) {
+  Ints result;
+  if (axis.is_whole) {
+    result.resize(length);
+    std::iota(result.begin(), result.end(), 0);
+    return result;
+  }
+  for (const int64_t start : starts(axis)) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t position = start + offset + (i * axis.dilation);
+      result.push_back(position >= 0 && position < length ? position : -1);
+    }
+  }
+  return result;
 }
 
 double product(std::initializer_list<int64_t> factors) {
@@ -92,24 +122,50 @@ double product(std::initializer_list<int64_t> factors) {
   return result;
 }
 
-}  // namespace
-
-Ints Axis::starts() const {
-  Ints result;
-  for (int64_t phase = 0; phase < std::min(dilation, output); ++phase) {
-    for (int64_t start = phase; start < output; start += tile * dilation) result.push_back(start);
-  }
-  return result;
+// Wider vectors speed up the large products, and little else.
+double product_cost(int64_t outputs, int64_t positions, int64_t terms, const Machine& machine) {
+  const double each = (8.0 * static_cast<double>(terms) / static_cast<double>(machine.lanes)) + kMoveCost;
+  return (product({outputs, positions}) * each) +
+         (product({outputs, terms, std::min(machine.threads, kThreadsOnOneBus)}) * kWeightCost);
 }
 
-int64_t Tiling::tile_count() const { return batch * std::ssize(axes[0].starts()) * std::ssize(axes[1].starts()); }
+// oneDNN first copies rows whose length is a large power of two.
+double transform_cost(double elements, int64_t results, int64_t channels, const Machine& machine) {
+  const bool copies = channels >= 128 && std::has_single_bit(static_cast<uint64_t>(channels));
+  return moving_cost(elements, machine) + (elements * (static_cast<double>(results) + (copies ? kMoveCost : 0)));
+}
+
+double plain_cost(const Tiling& convolution, const Machine& machine) {
+  const auto& [down, across] = convolution.axes;
+  return product_cost(convolution.channels_out, convolution.batch * down.output * across.output,
+                      down.kernel * across.kernel * convolution.channels_in, machine);
+}
+
+double tiled_cost(const Tiling& tiling, const Machine& machine) {
+  const int64_t points = tiling.points();
+  const double read = product({tiling.tiles_read(), points, tiling.channels_in});
+  const double written = product({tiling.tiles_written(), points, tiling.channels_out});
+  if (std::max(read, written) > kMostElements) return kInfinity;
+  const double ordered = product({tiling.batch, tiling.axes[0].output, tiling.axes[1].output, tiling.channels_out});
+  return moving_cost(read + ordered, machine) + transform_cost(read, points, tiling.channels_in, machine) +
+         product_cost(points * tiling.channels_out, tiling.tiles_written(), tiling.kept_taps() * tiling.channels_in,
+                      machine) +
+         transform_cost(written, tiling.tile_size(), tiling.channels_out, machine);
+}
+
+}  // namespace
+
+Ints Axis::reads() const { return positions(*this, points(), -padding, input); }
+Ints Axis::writes() const { return positions(*this, tile, 0, output); }
+int64_t Axis::tiles_written() const { return std::ssize(starts(*this)); }
 
 Matrix Tiling::input_transform() const {
   return kronecker(interpolation(axes[0].points()), interpolation(axes[1].points()));
 }
 
 Matrix Tiling::weight_transform() const {
-  return kronecker(evaluation(axes[0].points(), axes[0].kernel), evaluation(axes[1].points(), axes[1].kernel));
+  return kronecker(evaluation(axes[0].points(), axes[0].kernel),
+                   evaluation(axes[1].points(), axes[1].transformed_taps()));
 }
 
 Matrix Tiling::output_transform() const {
@@ -117,56 +173,50 @@ Matrix Tiling::output_transform() const {
 }
 
 Ints Tiling::sources() const {
-  const Axis& down = axes[0];
-  const Axis& across = axes[1];
-  Ints pixels;
-  each_position(*this, {down.points(), across.points()}, [&](int64_t image, int64_t y, int64_t x) {
-    y -= down.padding;
-    x -= across.padding;
-    const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
-    pixels.push_back(inside ? (((image * down.input) + y) * across.input) + x : -1);
-  });
-  return pixels;
+  const auto& [down, across] = axes;
+  return pixels_at(down.reads(), across.reads(), {down.points(), across.points()}, batch, down.input, across.input);
 }
 
 Ints Tiling::places() const {
-  const Axis& down = axes[0];
-  const Axis& across = axes[1];
+  const auto& [down, across] = axes;
+  const Ints pixels =
+      pixels_at(down.writes(), across.writes(), {down.tile, across.tile}, batch, down.output, across.output);
   Ints rows(batch * down.output * across.output);
-  int64_t row = 0;
-  each_position(*this, {down.tile, across.tile}, [&](int64_t image, int64_t y, int64_t x) {
-    if (y < down.output && x < across.output) rows[(((image * down.output) + y) * across.output) + x] = row;
-    ++row;
-  });
+  for (int64_t row = 0; row < std::ssize(pixels); ++row) {
+    if (pixels[row] >= 0) rows[pixels[row]] = row;
+  }
   return rows;
 }
 
 std::optional<Tiling> fastest_tiling(Tiling convolution, const Machine& machine) {
+  double least = plain_cost(convolution, machine) / kLeastGain;
+  std::optional<Tiling> fastest;
+  const auto consider = [&] {
+    const double cost = tiled_cost(convolution, machine);
+    if (cost >= least) return;
+    least = cost;
+    fastest = convolution;
+  };
   Axis& down = convolution.axes[0];
   Axis& across = convolution.axes[1];
-  const int64_t in = convolution.channels_in;
-  const int64_t out = convolution.channels_out;
-  // Wider vectors speed up the large products, and little else.
-  const double product_cost = 8.0 / static_cast<double>(machine.lanes);
-  const double weight_cost = kWeightCost * static_cast<double>(std::min(machine.threads, kThreadsOnOneBus));
-  const double pixels = product({convolution.batch, down.output, across.output});
-
-  double least = product({down.kernel, across.kernel, in, out}) * ((pixels * product_cost) + weight_cost) / kLeastGain;
-  std::optional<Tiling> fastest;
-  for (down.tile = 1; down.points() <= kMostPoints; ++down.tile) {
-    for (across.tile = 1; across.points() <= kMostPoints; ++across.tile) {
-      const int64_t points = convolution.points();
-      const int64_t tiles = convolution.tile_count();
-      const double cost = (product({points, in, out}) * ((static_cast<double>(tiles) * product_cost) + weight_cost)) +
-                          (product({tiles, points, (points * in) + (convolution.tile_size() * out)}) * kTransformCost) +
-                          ((product({tiles, points, in}) + (pixels * static_cast<double>(out))) * kMoveCost) +
-                          (4 * kLayerCost * static_cast<double>(machine.threads));
-      if (cost >= least || product({tiles, points, std::max(in, out)}) > kMostElements) continue;
-      least = cost;
-      fastest = convolution;
-    }
+  for (down.tile = 1; down.points() <= kMostPointsAlongOne; ++down.tile) {
+    across.tile = 1;
+    across.is_whole = true;
+    consider();
+    across.is_whole = false;
+    const int64_t most = down.points() == 1 ? kMostPointsAlongOne : kMostPointsAlongBoth;
+    for (; std::max(down.points(), across.points()) <= most; ++across.tile) consider();
   }
   return fastest;
+}
+
+double least_cost(const Tiling& convolution, const Machine& machine) {
+  const std::optional<Tiling> tiling = fastest_tiling(convolution, machine);
+  return tiling ? tiled_cost(*tiling, machine) : plain_cost(convolution, machine);
+}
+
+double moving_cost(double elements, const Machine& machine) {
+  return (elements * kMoveCost) + (kLayerCost * static_cast<double>(machine.threads));
 }
 
 }  // namespace ovb::rewrite

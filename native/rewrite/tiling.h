@@ -22,11 +22,17 @@ struct Axis {
   int64_t output = 0;
   int64_t kernel = 1;
   int64_t dilation = 1;
-  int64_t padding = 0;  // Before the first position.
-  int64_t tile = 1;     // Outputs in each tile.
+  int64_t padding = 0;    // Before the first position.
+  int64_t tile = 1;       // Outputs in each tile, which follow each other at the dilation.
+  bool is_whole = false;  // It is not cut: each position is a tile of one point, and the plugin applies the kernel.
 
-  int64_t points() const { return tile + kernel - 1; }
-  Ints starts() const;  // The first output of each tile. Its others follow at the dilation.
+  int64_t points() const { return is_whole ? 1 : tile + kernel - 1; }
+  int64_t transformed_taps() const { return is_whole ? 1 : kernel; }
+  // For each tile, the input at each point and each of its outputs. Those outside the image are -1.
+  Ints reads() const;
+  Ints writes() const;
+  int64_t tiles_read() const { return is_whole ? input : tiles_written(); }
+  int64_t tiles_written() const;
 };
 
 // A tile of outputs is `output_transform * ((weight_transform * kernel) ⊙ (input_transform * inputs))`.
@@ -34,11 +40,13 @@ struct Tiling {
   int64_t batch = 1;
   int64_t channels_in = 1;
   int64_t channels_out = 1;
-  std::array<Axis, 2> axes;
+  std::array<Axis, 2> axes;  // Only the second can be whole.
 
   int64_t points() const { return axes[0].points() * axes[1].points(); }
   int64_t tile_size() const { return axes[0].tile * axes[1].tile; }
-  int64_t tile_count() const;
+  int64_t tiles_read() const { return batch * axes[0].tiles_read() * axes[1].tiles_read(); }
+  int64_t tiles_written() const { return batch * axes[0].tiles_written() * axes[1].tiles_written(); }
+  int64_t kept_taps() const { return axes[1].is_whole ? axes[1].kernel : 1; }
 
   Matrix input_transform() const;
   Matrix weight_transform() const;
@@ -52,5 +60,9 @@ struct Tiling {
 
 // The same convolution with the tiles that are fastest on this machine. Nothing if the plugin's own kernel is as fast.
 std::optional<Tiling> fastest_tiling(Tiling convolution, const Machine& machine);
+
+// Costs are in the time of one multiply-add in a convolution with AVX2.
+double least_cost(const Tiling& convolution, const Machine& machine);  // With tiles or without.
+double moving_cost(double elements, const Machine& machine);           // Of a layer that only copies or adds.
 
 }  // namespace ovb::rewrite

@@ -1,13 +1,15 @@
 // Winograd's convolution in plain layers: gather each tile's pixels, transform them, multiply by the transformed
-// weights with one 1x1 convolution for each point, and transform back. It takes up to four times fewer multiplications.
+// weights with one convolution for each point, and transform back. It takes up to four times fewer multiplications.
 #include <algorithm>
 #include <array>
 #include <set>
 
+#include "rewrite/combination.h"
 #include "rewrite/layers.h"
 #include "rewrite/pixels.h"
 #include "rewrite/rules.h"
 #include "rewrite/tiling.h"
+#include "rewrite/upsampling.h"
 #include "write/survey.h"
 
 namespace ovb::rewrite {
@@ -68,31 +70,30 @@ std::optional<Tiling> describe(const Pass& pass, const Layer& layer) {
   return tiling;
 }
 
-// [points, channels out, channels in, 1, 1]
+// [points, channels out, channels in, 1, taps that the plugin applies]
 Port transformed_weights(Pass& pass, Port weights, const Tiling& tiling) {
   const Matrix transform = tiling.weight_transform();
-  const int64_t in = tiling.channels_in;
+  const std::vector<float> factors(transform.values.begin(), transform.values.end());
   const int64_t out = tiling.channels_out;
   const int64_t taps = transform.columns;
-  const Bytes data(transform.rows * out * in * sizeof(float));
-  std::vector<float> by_tap(taps * in);
+  const int64_t kept = tiling.kept_taps();
+  const int64_t length = tiling.channels_in * kept;
+  const Bytes data(transform.rows * out * length * sizeof(float));
+  std::vector<float> by_tap(taps * length);
+  const float* weight = pass.floats(weights).data();
   for (int64_t filter = 0; filter < out; ++filter) {
-    const float* kernels = pass.floats(weights).data() + (filter * in * taps);
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      for (int64_t channel = 0; channel < in; ++channel) by_tap[(tap * in) + channel] = kernels[(channel * taps) + tap];
-    }
-    for (int64_t point = 0; point < transform.rows; ++point) {
-      float* row = data.as<float>().data() + (((point * out) + filter) * in);
-      std::fill_n(row, in, 0.0F);
+    for (int64_t first = 0; first < length; first += kept) {
       for (int64_t tap = 0; tap < taps; ++tap) {
-        const auto factor = static_cast<float>(transform.values[(point * taps) + tap]);
-        const float* values = &by_tap[tap * in];
-        if (factor == 0) continue;
-        for (int64_t channel = 0; channel < in; ++channel) row[channel] += factor * values[channel];
+        for (int64_t i = 0; i < kept; ++i) by_tap[(tap * length) + first + i] = *weight++;
       }
     }
+    for (int64_t point = 0; point < transform.rows; ++point) {
+      weigh_rows(std::span(factors).subspan(point * taps, taps), by_tap,
+                 data.as<float>().subspan(((point * out) + filter) * length, length));
+    }
   }
-  return pass.constant({DType::f32, {transform.rows, out, in, 1, 1}}, data, pass.layer(weights).name);
+  return pass.constant({DType::f32, {transform.rows, out, tiling.channels_in, 1, kept}}, data,
+                       pass.layer(weights).name);
 }
 
 // Multiplies each tile, [points, channels], by the matrix.
@@ -107,19 +108,18 @@ Port transformed_tiles(Pass& pass, const Matrix& matrix, Port tiles, const std::
 
 // As a grouped convolution, whose weights the plugin packs once, and which reads the tiles as they lie.
 Port multiplied(Pass& pass, Port tiles, const Layer& layer, const Tiling& tiling) {
-  const int64_t count = tiling.tile_count();
+  const Axis& across = tiling.axes[1];
   const int64_t points = tiling.points();
-  const Port image = transposed(pass, reshaped(pass, tiles, {1, count, 1, points * tiling.channels_in}), {0, 3, 1, 2});
-  const Ints ones{1, 1};
-  const Ints zeros{0, 0};
-  const Port products = pass.add(
-      {"GroupConvolution",
-       1,
-       {image, transformed_weights(pass, layer.inputs[1], tiling)},
-       {{"strides", ones}, {"dilations", ones}, {"pads_begin", zeros}, {"pads_end", zeros}, {"auto_pad", "explicit"}},
-       {{DType::f32, {1, points * tiling.channels_out, count, 1}, layer.outputs.front().range}},
-       layer.name});
-  return reshaped(pass, transposed(pass, products, {0, 2, 3, 1}), {count, points, tiling.channels_out});
+  const int64_t width = across.is_whole ? across.input : 1;
+  const Shape shape{1, tiling.tiles_read() / width, width, points * tiling.channels_in};
+  const Reach reach = across.is_whole
+                          ? Reach{{0, across.padding}, {0, integers_in(layer, "pads_end")[1]}, {1, across.dilation}}
+                          : Reach{};
+  const Port products =
+      convolved(pass, transposed(pass, reshaped(pass, tiles, shape), {0, 3, 1, 2}),
+                transformed_weights(pass, layer.inputs[1], tiling), reach, layer.outputs.front().range, layer.name);
+  return reshaped(pass, transposed(pass, products, {0, 2, 3, 1}),
+                  {tiling.tiles_written(), points, tiling.channels_out});
 }
 
 class Tiler {
@@ -127,18 +127,18 @@ class Tiler {
   Tiler(const Network& network, const Machine& machine) : machine_(machine), exact_(weights_before_ties(network)) {}
 
   std::optional<Port> operator()(Pass& pass, const Layer& layer) {
-    if (layer.type != "Convolution") return pixels_.follow(pass, layer);
-    std::optional<Tiling> tiling = describe(pass, layer);
-    if (tiling) tiling = fastest_tiling(*tiling, machine_);
-    if (!tiling || exact_.contains(pass.layer(layer.inputs[1]).data.data())) return std::nullopt;
+    std::optional<Tiling> tiling = layer.type == "Convolution" ? describe(pass, layer) : std::nullopt;
+    if (!tiling || exact_.contains(pass.layer(layer.inputs[1]).data.data())) return pixels_.follow(pass, layer);
+    if (const std::optional<Port> merged = merge_upsampling(pass, pixels_, layer, *tiling, machine_)) {
+      has_tiled_ = true;
+      return merged;
+    }
+    tiling = fastest_tiling(*tiling, machine_);
+    if (!tiling) return pixels_.follow(pass, layer);
 
     has_tiled_ = true;
-    const Rows rows = pixels_.rows_of(pass, layer.inputs.front());
-    const int64_t row_count = element_count(pass.type(rows.port).shape).value() / tiling->channels_in;
-    Ints sources = tiling->sources();
-    for (int64_t& pixel : sources) pixel = pixel < 0 ? row_count : rows.row_of(pixel);
-
-    Port tiles = take_rows(pass, rows.port, sources, {tiling->tile_count(), tiling->points()}, layer.name);
+    Port tiles = pixels_.take(pass, layer.inputs.front(), tiling->sources(), layer.name);
+    tiles = reshaped(pass, tiles, {tiling->tiles_read(), tiling->points(), tiling->channels_in});
     tiles = transformed_tiles(pass, tiling->input_transform(), tiles, layer.name);
     tiles = multiplied(pass, tiles, layer, *tiling);
     tiles = transformed_tiles(pass, tiling->output_transform(), tiles, layer.name);

@@ -23,6 +23,11 @@ class Lambda(nn.Module):
         return self.function(*self.parts, *inputs)
 
 
+def last_graph(folder):
+    """The text of the last network that was compiled with this `dump_dir`."""
+    return max(folder.rglob("*rewritten*.xml")).read_text()
+
+
 def _made(inputs):
     return [torch.randn(x) if isinstance(x, tuple) else x() if callable(x) else x for x in inputs]
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from layer_checks import Lambda
+from layer_checks import Lambda, last_graph
 from support import assert_agrees, assert_replays_like_eager, on_openvino, randomise, replay, warm_up
 from torch import nn
 from torchvision.models.resnet import BasicBlock
@@ -18,7 +18,7 @@ SLOPES = torch.linspace(0.1, 0.9, WIDE)
 
 def tiled(folder):
     """How many convolutions became grouped ones in the last graph that was compiled."""
-    return max(folder.rglob("*rewritten*.xml")).read_text().count('type="GroupConvolution"')
+    return last_graph(folder).count('type="GroupConvolution"')
 
 
 def check(model, shape, folder, **options):
@@ -42,6 +42,53 @@ def check(model, shape, folder, **options):
 )
 def test_convolution(tmp_path, shape, settings):
     assert check(nn.Conv2d(WIDE, WIDE + 3, **settings), (shape[0], WIDE, *shape[1:]), tmp_path) == 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"kernel_size": 3, "padding": 1}, {"kernel_size": (3, 5), "padding": (0, 3), "dilation": (1, 2)}],
+    ids=str,
+)
+def test_few_channels_are_tiled_along_one_axis(tmp_path, settings):
+    assert check(nn.Conv2d(40, 36, **settings), (2, 40, 61, 59), tmp_path) == 1
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("join", [lambda a, b: torch.cat([a, b], 1), lambda a, b: torch.cat([b, a], 1), None])
+def test_doubling_merges_into_the_next_convolution(tmp_path, bias, join):
+    def decode(grow, mix, x):
+        large = grow(F.max_pool2d(x, 2))
+        return mix(join(x[:, :40], large) if join else large).relu()
+
+    layers = nn.ConvTranspose2d(72, 64, 2, 2, bias=bias), nn.Conv2d(104 if join else 64, 48, 3, padding=1)
+    check(Lambda(decode, *layers), (2, 72, 44, 38), tmp_path)
+    assert "BackpropData" not in last_graph(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "decode"),
+    [
+        ({}, lambda grow, mix, x: mix(grow(x).relu())),
+        ({}, lambda grow, mix, x: mix(large := grow(x)) + large),
+        ({"output_padding": 1}, lambda grow, mix, x: mix(grow(x))),
+        ({"padding": 1}, lambda grow, mix, x: mix(grow(x))),
+    ],
+)
+def test_other_transposed_convolutions_stay(tmp_path, settings, decode):
+    layers = nn.ConvTranspose2d(72, 64, 2, 2, **settings), nn.Conv2d(64, 64, 3, padding=1)
+    check(Lambda(decode, *layers), (1, 72, 22, 19), tmp_path)
+    assert "BackpropData" in last_graph(tmp_path)
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_joined_tiles_feed_tiles_and_a_head(tmp_path, classes):
+    def segment(first, second, mix, head, x):
+        return head(mix(torch.cat([first(x), x, second(x)], 1)).relu())
+
+    parts = nn.Conv2d(WIDE, WIDE, 3, padding=1), nn.Conv2d(WIDE, WIDE, 3, padding=2, dilation=2)
+    model = Lambda(segment, *parts, nn.Conv2d(3 * WIDE, WIDE, 3), nn.Conv2d(WIDE, classes, 1))
+    assert check(model, (2, WIDE, 15, 18), tmp_path) == 3
+    assert 'type="Convolution"' not in last_graph(tmp_path)
 
 
 def test_residual_blocks_stay_in_tiles(tmp_path):
@@ -135,4 +182,4 @@ def test_layer_that_stays_in_float_under_int8_gets_tiles(tmp_path):
     assert fast.report().precision == "int8"
     assert (actual - expected).norm() < 0.05 * expected.norm()
     assert tiled(tmp_path) == 1
-    assert "FakeQuantize" in max(tmp_path.rglob("*rewritten*.xml")).read_text()
+    assert "FakeQuantize" in last_graph(tmp_path)
