@@ -159,11 +159,14 @@ class Assembler {
       rewrite::simplify(network);
       step.open = open_region(region, regions_->flow(), gate_, compile);
       if (step.open != nullptr) step.rival.reset();
-      if (step.open == nullptr) step.model = program_.compiler->compile_batched(network, number, batched_input(region));
+      for (size_t i = 0; i < region.probes.size(); ++i) {
+        step.probes.push_back({region.probes[i], network.type(network.outputs[region.outputs.size() + i].port)});
+      }
+      if (step.open == nullptr) {
+        const std::optional<size_t> batched = batched_input(region);
+        step.model = program_.compiler->compile_batched(std::move(network), number, batched);
+      }
       program_.has_regions = true;
-    }
-    for (size_t i = 0; i < region.probes.size(); ++i) {
-      step.probes.push_back({region.probes[i], network.type(network.outputs[region.outputs.size() + i].port)});
     }
     network = {};
     program_.steps.push_back({std::move(step)});

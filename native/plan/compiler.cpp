@@ -14,16 +14,16 @@ Compiler::Compiler(Options options, const trace::Trace& trace, const Lessons& le
 std::shared_ptr<const runtime::Model> Compiler::compile(Network network, int region) {
   if (machine_) accelerate(network, machine_->threads);
   dump_.rewritten(network, region);
-  return runtime::Model::compile(network, options_);
+  return runtime::Model::compile(std::move(network), options_);
 }
 
-std::shared_ptr<const runtime::Runnable> Compiler::compile_batched(const Network& network, int region,
+std::shared_ptr<const runtime::Runnable> Compiler::compile_batched(Network network, int region,
                                                                    std::optional<size_t> batched) {
   // Shards take the streams, for which the user may have other plans.
   const bool may_shard = machine_ && batched && options_.optimize_for == Goal::latency && options_.config.empty();
   std::optional<rewrite::Shards> shards =
       may_shard ? rewrite::shard(network, *batched, machine_->threads) : std::nullopt;
-  if (!shards) return compile(network, region);
+  if (!shards) return compile(std::move(network), region);
   accelerate(shards->each.network, machine_->threads / shards->count);
   accelerate(shards->rest.network, machine_->threads);
   dump_.rewritten(shards->each.network, region, "-shard");

@@ -15,8 +15,7 @@ class Compiler {
 
   std::shared_ptr<const runtime::Model> compile(Network network, int region);
   // Likewise, but in shards along the first axis of the `batched` input, if that pays.
-  std::shared_ptr<const runtime::Runnable> compile_batched(const Network& network, int region,
-                                                           std::optional<size_t> batched);
+  std::shared_ptr<const runtime::Runnable> compile_batched(Network network, int region, std::optional<size_t> batched);
   // Whether a rewrite for this machine has changed how one of its models rounds.
   bool rounds_differently() const { return rounds_differently_; }
   report::Dump& dump() { return dump_; }

@@ -136,7 +136,7 @@ void Region::rank(std::span<const Tensor> inputs, std::span<const Tensor> output
   if (switched_model_ == nullptr) {
     Network network = quantizer_.switched(gate_->precision(), switches, count);
     expose_floats(network);
-    switched_model_ = runtime::Model::compile(network, gate_->options());
+    switched_model_ = runtime::Model::compile(std::move(network), gate_->options());
   }
 
   std::vector<uint8_t> flags(static_cast<size_t>(count));

@@ -70,12 +70,6 @@ Port as_rows(Pass& pass, Port image, const Shape& shape) {
   return reshaped(pass, transposed(pass, image, to_last()), shape);
 }
 
-Port again(Pass& pass, Layer layer, Port input) {
-  layer.inputs.front() = input;
-  layer.outputs.front().shape = pass.type(input).shape;
-  return pass.add(std::move(layer));
-}
-
 Port as_convolution(Pass& pass, const Layer& linear) {
   Port weights = linear.inputs[1];
   if (attribute(linear, "transpose_b") != "true") weights = transposed(pass, weights, {1, 0});
@@ -96,7 +90,8 @@ std::optional<Port> convolve_linear(Pass& pass, const Layer& layer) {
   const Layer* linear = sole(pass, (bias != nullptr ? *bias : layer).inputs.front());
   if (linear == nullptr || !is_large_linear(pass, *linear)) return std::nullopt;
   const Port product = as_convolution(pass, *linear);
-  return again(pass, layer, bias != nullptr ? again(pass, *bias, product) : product);
+  const Shape& shape = layer.outputs.front().shape;
+  return again(pass, layer, bias != nullptr ? again(pass, *bias, product, shape) : product, shape);
 }
 
 // Where the convolution can take it in.
@@ -106,7 +101,7 @@ std::optional<Port> move_onto_image(Pass& pass, const Layer& layer) {
   if (!image) return std::nullopt;
   Layer moved = layer;
   if (moved.inputs.size() > 1) moved.inputs[1] = reshaped(pass, moved.inputs[1], {1, pass.type(*image).shape[1], 1, 1});
-  return as_rows(pass, again(pass, std::move(moved), *image), layer.outputs.front().shape);
+  return as_rows(pass, again(pass, std::move(moved), *image, pass.type(*image).shape), layer.outputs.front().shape);
 }
 
 // OpenVINO would move a layer norm past the transposes around it, and then has no kernel for it. It cannot move one
@@ -127,7 +122,7 @@ std::optional<Port> return_to_image(Pass& pass, const Layer& layer) {
   for (; !between.empty(); between.pop_back()) {
     Layer step = *between.back();
     if (step.type == "MVN") step.inputs[1] = pass.constant(Ints{2});
-    rows = again(pass, std::move(step), rows);
+    rows = again(pass, std::move(step), rows, pass.type(rows).shape);
   }
   return transposed(pass, reshaped(pass, rows, shape), to_first());
 }

@@ -39,6 +39,12 @@ Port transposed(Pass& pass, Port x, const Ints& order) {
   return pass.add({"Transpose", 1, {x, pass.constant(order)}, {}, {type}, pass.layer(x).name});
 }
 
+Port again(Pass& pass, Layer layer, Port input, const Shape& shape) {
+  layer.inputs.front() = input;
+  layer.outputs.front().shape = shape;
+  return pass.add(std::move(layer));
+}
+
 Port convolved(Pass& pass, Port image, Port weights, const Reach& reach, Range range, const std::string& name) {
   const Shape& kernel = pass.type(weights).shape;
   const bool has_groups = kernel.size() == 5;

@@ -13,6 +13,9 @@ int64_t elements_from(const Shape& shape, int64_t axis);  // The product of the 
 Port reshaped(Pass& pass, Port x, const Shape& shape);
 Port transposed(Pass& pass, Port x, const Ints& order);
 
+// The layer again, with another first input and the shape of the result that follows from it.
+Port again(Pass& pass, Layer layer, Port input, const Shape& shape);
+
 // How a convolution with a stride of 1 reads an image.
 struct Reach {
   Ints before = {0, 0};  // Its padding.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "rewrite/layers.h"
 #include "rewrite/rules.h"
 
 namespace ovb::rewrite {
@@ -35,13 +36,6 @@ std::optional<Port> in_shape(Pass& pass, Port x, const Shape& shape) {
   Ints sizes(shape.size());
   std::ranges::transform(shape, sizes.begin(), &Size::value);
   return reshape(pass, source, pass.constant(sizes), shape, {{"special_zero", false}});
-}
-
-// The layer again, with another first input and the result that follows from it.
-Port again(Pass& pass, Layer layer, Port input, const Shape& shape) {
-  layer.inputs.front() = input;
-  layer.outputs.front().shape = shape;
-  return pass.add(std::move(layer));
 }
 
 Shape with_last(Shape shape, const Size& last) {

@@ -212,8 +212,9 @@ class Model::Lease {
   std::list<Request> held_;
 };
 
-std::shared_ptr<const Model> Model::compile(const Network& network, const Options& options) {
-  return compile_or_import(write::to_ir(network, convolution_kernels(network, options)), options);
+std::shared_ptr<const Model> Model::compile(Network network, const Options& options) {
+  const std::string kernels = convolution_kernels(network, options);
+  return compile_or_import(write::to_ir(std::move(network), kernels), options);
 }
 
 Model::Model(const write::Ir& ir, const Options& options) : weights_(ir.weights), device_(options.device) {

@@ -35,7 +35,7 @@ struct Endpoint {
 class Model final : public Runnable, public std::enable_shared_from_this<Model> {
  public:
   // Copies what it needs from the network. Throws Error(OVB_CODE_OPENVINO) if OpenVINO refuses it.
-  static std::shared_ptr<const Model> compile(const Network& network, const Options& options);
+  static std::shared_ptr<const Model> compile(Network network, const Options& options);
   Model(const write::Ir& ir, const Options& options);
   // Imports what export_to() wrote, which fills `file` from `offset` on and is known to be whole. See runtime/blob.h.
   Model(Bytes file, size_t offset, std::string device, Properties properties, std::vector<Endpoint> inputs,

@@ -5,6 +5,7 @@
 #include <pugixml.hpp>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/strings.h"
 #include "write/names.h"
 #include "write/survey.h"
@@ -19,16 +20,23 @@ class Weights {
  public:
   size_t place(const Bytes& data) {
     const auto [entry, added] = offsets_.try_emplace({data.data(), data.size()}, size_);
-    if (added) size_ += padded(data.size());
+    if (added) size_ += padded(placed_.emplace_back(data).size());
     return entry->second;
   }
 
-  Bytes gather() const {
+  // Handing pages back on the way halves the peak, and a page that was just in use is quicker to map than a new one.
+  Bytes gather() && {
+    constexpr size_t kReleaseEvery = size_t{16} << 20;
     const Bytes all(size_);
-    for (const auto& [source, offset] : offsets_) {
-      const auto [data, size] = source;
-      if (size > 0) std::memcpy(all.data() + offset, data, size);
-      std::memset(all.data() + offset + size, 0, padded(size) - size);
+    size_t offset = 0;
+    for (size_t released = 0; Bytes& data : placed_) {
+      if (data.size() > 0) std::memcpy(all.data() + offset, data.data(), data.size());
+      std::memset(all.data() + offset + data.size(), 0, padded(data.size()) - data.size());
+      offset += padded(data.size());
+      data = {};
+      if (offset - released < kReleaseEvery) continue;
+      platform::release_free_memory();
+      released = offset;
     }
     return all;
   }
@@ -38,6 +46,7 @@ class Weights {
   static size_t padded(size_t size) { return (std::max<size_t>(size, 1) + kAlignment - 1) / kAlignment * kAlignment; }
 
   std::map<std::pair<const std::byte*, size_t>, size_t> offsets_;
+  std::vector<Bytes> placed_;
   size_t size_ = 0;
 };
 
@@ -73,8 +82,10 @@ InputLimits limits_of(std::string name, const PortType& type) {
 
 class Writer {
  public:
-  Writer(const Network& network, std::string convolution_kernels)
-      : network_(network), convolution_kernels_(std::move(convolution_kernels)), written_(network.layers.size()) {
+  Writer(Network network, std::string convolution_kernels)
+      : network_(std::move(network)),
+        convolution_kernels_(std::move(convolution_kernels)),
+        written_(network_.layers.size()) {
     pugi::xml_node net = document_.append_child("net");
     net.append_attribute("name") = "ovbridge";
     net.append_attribute("version") = 11;
@@ -108,9 +119,10 @@ class Writer {
     document_.save(xml);
     if (!xml) throw std::bad_alloc();
     ir.xml = std::move(xml).str();
-    ir.weights = weights_.gather();
     ir.grain = estimate_grain(network_);
     ir.notes.arithmetic = network_.arithmetic;
+    network_ = {};
+    ir.weights = std::move(weights_).gather();
     return ir;
   }
 
@@ -215,7 +227,7 @@ class Writer {
     append({.type = "Result", .inputs = {port}, .name = name + "/result"});
   }
 
-  const Network& network_;
+  Network network_;
   std::string convolution_kernels_;
   pugi::xml_document document_;
   pugi::xml_node layers_;
@@ -234,8 +246,8 @@ std::string spellable(std::string name) {
   return name;
 }
 
-Ir to_ir(const Network& network, const std::string& convolution_kernels) {
-  return Writer(network, convolution_kernels).write();
+Ir to_ir(Network network, const std::string& convolution_kernels) {
+  return Writer(std::move(network), convolution_kernels).write();
 }
 
 }  // namespace ovb::write

@@ -19,7 +19,8 @@ struct Ir {
 };
 
 // `convolution_kernels` names those that the CPU plugin is to prefer, if it is not to choose for itself.
-Ir to_ir(const Network& network, const std::string& convolution_kernels = "");
+// Constants that only this network holds are freed as they are copied.
+Ir to_ir(Network network, const std::string& convolution_kernels = "");
 
 // IR has no way to spell a backslash or a control character in a name.
 std::string spellable(std::string name);
