@@ -1,6 +1,8 @@
 """Twelve models, most of which nothing was tuned on, and the costs around a call."""
 
+import math
 import statistics
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,11 +20,13 @@ from peer import Peer
 from table import Row
 
 MODELS = [*cases.CNNS, "vgg16", "unet", "efficientnet_b0", "convnext_tiny", "vit_b_16", "minilm", "lstm", "mlp"]
-CASES = [*MODELS, *(f"{name}-auto" for name in MODELS), "resnet18-plain", "mlp-strict", "add", "pipeline"]
+TUNING = ["resnet18-tuning", "vgg16-tuning"]
+CASES = [*MODELS, *(f"{name}-auto" for name in MODELS), *TUNING, "resnet18-plain", "mlp-strict", "add", "pipeline"]
 PYTHON_ONLY = [
     f"{name}{kind}" for name in ("efficientnet_b0", "convnext_tiny", "vit_b_16", "minilm") for kind in ("", "-auto")
-]
+] + TUNING
 MEAN_SPEED_UPS = {"": 3, "-auto": 5.5}
+TUNING_FACTOR = 2
 CALIBRATION_SAMPLES = 16
 PHOTO = (1, 3, 480, 640)
 
@@ -95,12 +99,32 @@ def steady(case: str, peer_folder: Path | None, minilm: Path | None) -> Row:
 
 
 def automatic(case: str, minilm: Path | None) -> Row:
+    """The baseline is f32 with its rewrites."""
     model, sample = make(case.removesuffix("-auto"), minilm)
     x = sample()
     fast = ovbridge.compile(model, precision="auto", calibration=[sample() for _ in range(CALIBRATION_SAMPLES)])
     cases.warm_up(fast, x)
-    times = timing.compare(partial(model, x), partial(fast, x), rounds=2)
+    full = ovbridge.compile(model)
+    cases.warm_up(full, x)
+    times = timing.compare(partial(model, x), partial(fast, x), partial(full, x), rounds=2)
     return Row(**precision.checked(case, times, model, fast, sample()))
+
+
+def tuning(case: str) -> Row:
+    """The time to the first compiled result. The baseline has no rewrites, and each is the lesser of two tries."""
+    model, sample = make(case.removesuffix("-tuning"))
+    x = sample()
+    eager = statistics.median(timing.block(partial(model, x), timing.BLOCK_SECONDS))
+    seconds = {False: math.inf, True: math.inf}
+    for rewrites in (False, True) * 2:
+        fast = ovbridge.compile(model, rewrites=rewrites)
+        start = time.perf_counter()
+        cases.warm_up(fast, x)
+        seconds[rewrites] = min(seconds[rewrites], time.perf_counter() - start)
+    row = cases.row(case, timing.Times(eager, seconds[True], seconds[False]), model, fast, [[sample()]])
+    factor = seconds[True] / seconds[False]
+    verdict = f"at most {TUNING_FACTOR}x the baseline (took {factor:.2f}x)", factor <= TUNING_FACTOR
+    return precision.JudgedRow(**vars(row), verdict=verdict)
 
 
 def add() -> Row:
@@ -127,6 +151,8 @@ def measure(case: str, peer_folder: Path | None, minilm: Path | None) -> list[Ro
     torch.manual_seed(0)
     if case in ("add", "pipeline"):
         return [add() if case == "add" else pipeline()]
+    if case in TUNING:
+        return [tuning(case)]
     return [automatic(case, minilm) if case.endswith("-auto") else steady(case, peer_folder, minilm)]
 
 

@@ -79,7 +79,7 @@ class Row:
             self.language,
             duration(self.eager),
             duration(self.ovbridge),
-            "" if self.case in ("start-up", "calibration") else f"{self.eager / self.ovbridge:.2f}x",
+            "" if self.case.endswith(("start-up", "calibration", "tuning")) else f"{self.eager / self.ovbridge:.2f}x",
             duration(self.peer) if self.peer else "",
             f"{self.error:.0e}",
             target,
