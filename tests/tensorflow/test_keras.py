@@ -169,6 +169,45 @@ def test_fit_with_dropout_draws_the_same_masks():
     assert fast.report().replays == 18 and "tf::MatMul" not in fallen(fast)
 
 
+@pytest.mark.parametrize("options", [{"fallback": False}, {"min_region_ops": 10_000}], ids=["compiled", "left"])
+def test_the_loss_of_each_output_is_averaged_as_keras_does_with_a_last_small_batch(options):
+    def two_heads():
+        keras.utils.set_random_seed(1)
+        port = keras.Input((6,))
+        model = keras.Model(port, {name: layers.Dense(1, name=name)(port) for name in "ba"})
+        model.compile("sgd", dict.fromkeys("ab", "mse"))
+        return model
+
+    fast, x = ovbridge.tensorflow.compile(two_heads(), **options), floats(18, 6).numpy()
+    y = {"b": x[:, :1] * numpy.arange(18, dtype="float32")[:, None], "a": x[:, 1:2]}
+    assert_agrees(*(each.fit(x, y, 8, 2, 0, shuffle=False).history for each in (fast, two_heads())))
+    assert fast.report().replays == (6 if "fallback" in options else 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"placement": "openvino"}, {"min_region_ops": 10_000}], ids=["compiled", "left"])
+def test_datasets_that_hold_none_or_ragged_tensors_or_run_out(options):
+    class Pooled(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(3)
+
+        def call(self, x):
+            return self.dense(tf.reduce_sum(x, 1))
+
+    x, y = floats(10, 2, 4), ints(10, low=0, high=3)
+    dense = tf.data.Dataset.from_tensor_slices((x, y)).batch(4)
+    for data in (
+        dense.map(lambda x, y: (x, y, None)),
+        dense.map(lambda x, y: (tf.RaggedTensor.from_tensor(x), y)),
+        dense.filter(lambda x, y: True),
+    ):
+        model, reference = twins(lambda: (made := Pooled(), made(x))[0], steps_per_execution=2)
+        fast = ovbridge.tensorflow.compile(model, **options)
+        assert_agrees(*(each.fit(data, epochs=2, verbose=0, shuffle=False).history for each in (fast, reference)))
+        assert fast.report().replays == (6 if "placement" in options else 0)
+
+
 def test_fit_after_the_model_is_compiled_again():
     model, _ = twins(mlp)
     fast, (x, y) = ovbridge.tensorflow.compile(model), data_for(model, 16)

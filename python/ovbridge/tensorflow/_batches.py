@@ -1,37 +1,60 @@
-"""Takes batches from an iterator of `tf.data`, whose own `next` costs a tenth of a small model's training step."""
+"""The batches of an iterator of `tf.data`, and the sizes that Keras's own graph would know them by."""
 
-from collections.abc import Iterator
+import itertools
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
-from tensorflow.python.eager import context
+from tensorflow.python.framework.none_tensor import NoneTensorSpec
 
+from ovbridge.tensorflow._addresses import is_async
+from ovbridge.tensorflow._calls import Declared
 from ovbridge.tensorflow._eager import execute
 from ovbridge.tensorflow._results import packer
 
-_OWN = "_ovbridge"
+_OWN = "_ovbridge"  # Where an iterator keeps its Source.
 
 
-def quickly(batches: Any) -> Iterator[Any]:
-    """The same batches, each taken only when it is asked for."""
-    if type(batches) is not OwnedIterator:
-        return iter(batches)
-    if _OWN not in vars(batches):
-        specs = tf.nest.flatten(batches.element_spec)
-        is_dense = all(type(spec) is tf.TensorSpec for spec in specs) and "CPU" in batches._iterator_resource.device
-        vars(batches)[_OWN] = _Dense(batches, specs) if is_dense and not context.context().is_async() else None
-    return vars(batches)[_OWN] or batches  # type: ignore[no-any-return]
+class Source:
+    """`declared` matters since code may look at a size, as Keras does to weigh the loss of each output."""
+
+    def __init__(self, iterator: Any) -> None:
+        self.spec = tf.nest.map_structure(
+            lambda spec: None if isinstance(spec, NoneTensorSpec) else spec, iterator.element_spec
+        )
+        self.key = repr(self.spec)
+        specs = tf.nest.flatten(self.spec)
+        are_dense = [type(spec) is tf.TensorSpec for spec in specs]
+        self.declared: Declared = tuple(
+            tuple(spec.shape) if is_dense and spec.shape.rank else None
+            for spec, is_dense in zip(specs, are_dense, strict=True)
+        )
+        is_plain = type(iterator) is OwnedIterator and "CPU" in iterator._iterator_resource.device
+        self._take = _taker(iterator, specs) if is_plain and all(are_dense) and not is_async() else None
+
+    @classmethod
+    def of(cls, iterator: Any) -> "Source":
+        if _OWN not in vars(iterator):
+            vars(iterator)[_OWN] = cls(iterator)
+        return vars(iterator)[_OWN]  # type: ignore[no-any-return]
+
+    def batches(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        """Each is taken only when it is asked for."""
+        return map(operator.call, itertools.repeat(self._take)) if self._take else iterator
 
 
-class _Dense(Iterator[Any]):
-    def __init__(self, batches: Any, specs: list[Any]) -> None:
-        types = [spec.dtype.as_datatype_enum for spec in specs]
-        self._attributes = ("output_types", types, "output_shapes", [spec.shape for spec in specs])
-        self._inputs, self._count, self._pack = [batches._iterator_resource], len(specs), packer(batches.element_spec)
+def _taker(iterator: Any, specs: list[Any]) -> Callable[[], Any]:
+    """The iterator's own `next` costs a tenth of a small model's step of training."""
+    types = [spec.dtype.as_datatype_enum for spec in specs]
+    attributes = ("output_types", types, "output_shapes", [spec.shape for spec in specs])
+    inputs, pack = [iterator._iterator_resource], packer(iterator.element_spec)
 
-    def __next__(self) -> Any:
+    def take() -> Any:
         try:
-            return self._pack(execute("IteratorGetNext", self._inputs, self._attributes, self._count))
+            return pack(execute("IteratorGetNext", inputs, attributes, len(specs)))
         except tf.errors.OutOfRangeError:
             raise StopIteration from None
+
+    return take

@@ -21,6 +21,8 @@ MAX_DEPTH = 64
 MAX_ITEMS = 100_000
 
 type Spec = tuple[Any, ...]  # A class or a tag, followed by what tells its values apart.
+# For each leaf of the arguments, None or the sizes that the code is to be shown. Those may be None.
+type Declared = tuple[tuple[int | None, ...] | None, ...]
 
 _MAX_COUNTED_ITEMS = 64
 _AUTOGRAPH = ConversionOptions(recursive=True, optional_features=None)
@@ -47,15 +49,27 @@ class Call:
     """
 
     def __init__(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], convert: Callable[[Any], Eager] = tf.convert_to_tensor
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        convert: Callable[[Any], Eager] = tf.convert_to_tensor,
+        declared: Declared = (),
     ) -> None:
         self.tensors: list[Eager] = []
         self._convert, self._budget = convert, MAX_ITEMS
         self.spec: Spec = (tuple(kwargs), self._all([*args, *kwargs.values()], 0))
+        self.declared, self._args = declared, args
 
     @property
     def shapes(self) -> Shapes:
         return tuple([tensor._shape_tuple() for tensor in self.tensors])
+
+    @property
+    def shown_shapes(self) -> Shapes:
+        """Those at which the code is traced."""
+        leaves = tf.nest.flatten(self._args) if self.declared else ()
+        declared = dict(zip(map(id, leaves), self.declared, strict=True))
+        return tuple(declared.get(id(tensor)) or tensor._shape_tuple() for tensor in self.tensors)
 
     def _all(self, values: Sequence[Any], depth: int) -> tuple[Spec, ...]:
         self._budget -= len(values)

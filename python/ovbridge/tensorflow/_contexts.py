@@ -33,7 +33,7 @@ class Context:
             Untraceable: There is none. Without a message, that is not worth reporting.
         """
         own = shapes is None
-        shapes = run.call.shapes if shapes is None else shapes
+        shapes = run.call.shown_shapes if shapes is None else shapes
         with self.lock:
             if shapes in self.programs:
                 self.confirm(run, self.programs[shapes])
@@ -52,7 +52,7 @@ class Context:
         """A program in which these sizes are unknown, or else in which those of them are that have varied."""
         if not self.generalises or run.effects:
             raise Untraceable("it does something else at other sizes")
-        shapes = run.call.shapes
+        shapes = run.call.shown_shapes
         try:
             return self.program(run, relaxed(shapes, dynamic)), dynamic
         except Untraceable:

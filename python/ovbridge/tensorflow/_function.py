@@ -20,7 +20,7 @@ from ovbridge._native import ffi, lib, raise_if_set, tensor_array
 from ovbridge._protocol import begin_trace, create_function, function_report, read_document, to_document, trace_document
 from ovbridge._report import Report
 from ovbridge.tensorflow import _tracing
-from ovbridge.tensorflow._calls import Call, Spec, count_elements
+from ovbridge.tensorflow._calls import Call, Declared, Spec, count_elements
 from ovbridge.tensorflow._contexts import UNSTEADY, Context
 from ovbridge.tensorflow._eager import Eager
 from ovbridge.tensorflow._interpreter import interpret
@@ -67,7 +67,7 @@ class Function:
         self._enabled = lib.ovb_function_enabled(self._handle)
         self._races = bool(lib.ovb_function_races(self._handle))
         self._numbers = itertools.count()
-        self._contexts: dict[tuple[Spec, bool], Context] = {}
+        self._contexts: dict[tuple[Spec, Declared, bool], Context] = {}
         self._tickets: dict[int, Ticket] = {}
         self._state_changes = 0
         self._lock = threading.RLock()
@@ -108,7 +108,7 @@ class Function:
             raise_if_set(lib.ovb_function_timed(self._handle, elements, False, turn, time.perf_counter() - start))
         return result
 
-    def attempt(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def attempt(self, args: Sequence[Any], kwargs: Mapping[str, Any], declared: Declared = ()) -> Any:
         """The result, or MISSED if the call is TensorFlow's to make. Nothing has happened then."""
         if caller := self._target.caller():
             self.fall_back(f"it is called inside {caller}", "compile that instead")
@@ -119,7 +119,7 @@ class Function:
         try:
             if self._state_changes > MAX_STATE_CHANGES:
                 raise Untraceable("the Python values that it reads keep changing")
-            run = Run(Call(args, kwargs, self._target.convert))
+            run = Run(Call(args, kwargs, self._target.convert, declared))
             if record.could_possibly_record():
                 from ovbridge.tensorflow._gradients import call_under_tape  # Its backward passes are Functions.
 
@@ -142,12 +142,12 @@ class Function:
 
     def context(self, run: Run) -> Context:
         """Raises Untraceable if such calls are TensorFlow's to make."""
-        key = run.call.spec, run.trains
+        key = run.call.spec, run.call.declared, run.trains
         if (context := self._contexts.get(key)) is None:
             with self._lock:
                 if len(self._contexts) >= MAX_CONTEXTS:
                     self._drop(self._contexts.pop(next(iter(self._contexts))))
-                twin = self._contexts.get((run.call.spec, not run.trains))
+                twin = self._contexts.get((*key[:2], not run.trains))
                 context = Context(next(self._numbers), self._target, self._lock, twin.programs if twin else {})
                 context = self._contexts.setdefault(key, context)
             if len(self._contexts) > CONTEXTS_TRACED_AT_ONCE and not twin and run.given is None:

@@ -12,8 +12,8 @@ from keras.src.backend.tensorflow.trainer import concat
 
 from ovbridge._calibration import Calibrator, core_options
 from ovbridge._protocol import create_function
-from ovbridge.tensorflow._batches import quickly
-from ovbridge.tensorflow._calls import count_elements
+from ovbridge.tensorflow._batches import Source
+from ovbridge.tensorflow._calls import Declared, count_elements
 from ovbridge.tensorflow._function import MISSED, Function
 from ovbridge.tensorflow._rehearsal import calibrate_with
 from ovbridge.tensorflow._targets import LayerTarget, Target, is_left_to_tensorflow, left_to_tensorflow
@@ -59,6 +59,7 @@ class _Steps:
         self._function = Function(step, b"{}", compiled.function)
         self._calibrate = compiled.function.calibrate
         self._obstacle = _obstacle(self._model, kind, original)
+        self._graphs: dict[str, Any] = {}
         self._elements = 0  # Of the last batch that was seen here. Keras's own function takes its batches unseen.
 
     def __call__(self, batches: Any) -> Any:
@@ -72,21 +73,36 @@ class _Steps:
 
     def _run(self, batches: Any) -> Any:
         result = MISSED
-        for data in itertools.islice(quickly(batches), self._model.steps_per_execution):
-            result = self._step(data, lambda batch: self.original(iter([batch])))
+        if isinstance(batches, tf.data.Iterator):
+            source = Source.of(batches)
+            in_tensorflow = functools.partial(self._in_graph, source)
+            batches, declared = source.batches(batches), source.declared
+        else:
+            in_tensorflow, declared = self._in_keras, ()
+        for data in itertools.islice(batches, self._model.steps_per_execution):
+            result = self._step(data, in_tensorflow, declared)
         if result is MISSED:
             raise StopIteration
         return result
+
+    def _in_keras(self, batch: Any) -> Any:
+        return self.original(iter([batch]))
+
+    def _in_graph(self, source: Source, batch: Any) -> Any:
+        """Keras's own step, at the sizes at which Keras would trace it."""
+        if source.key not in self._graphs:
+            self._graphs[source.key] = tf.function(self._in_keras, autograph=False).get_concrete_function(source.spec)
+        return self._graphs[source.key](batch)
 
     def _predict(self, batches: list[Any]) -> Any:
         results = [self._step(data, lambda batch: self.original([batch])) for data in batches]
         return results[0] if len(results) == 1 else keras.tree.map_structure(lambda *parts: concat(parts), *results)
 
-    def _step(self, data: Any, in_tensorflow: Callable[[Any], Any]) -> Any:
+    def _step(self, data: Any, in_tensorflow: Callable[[Any], Any], declared: Declared = ()) -> Any:
         self._elements = count_elements([data], 3)
         if self._kind != "train":
             self._calibrate(keras.utils.unpack_x_y_sample_weight(data)[:1], {})
-        if (result := self._function.attempt((data,), {})) is not MISSED:
+        if (result := self._function.attempt((data,), {}, declared)) is not MISSED:
             return result
         with left_to_tensorflow():
             return in_tensorflow(data)
