@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <set>
 
+#include "train/saved.h"
+
 namespace ovb::train {
 namespace {
 
 using trace::Trace;
 
 // Which nodes a pass runs. It adds the values of the call that they read to `saved`.
-std::vector<bool> nodes_of(const Trace& whole, const trace::Pass& pass, std::set<ValueId>& saved) {
+std::vector<bool> nodes_of(const Trace& whole, const trace::Pass& pass, const Temporaries& temporaries,
+                           std::set<ValueId>& saved) {
   const std::vector<Node>& nodes = whole.graph.nodes;
   std::set<ValueId> needed(pass.gradients.begin(), pass.gradients.end());
   const auto is_seed = [&](ValueId id) { return std::ranges::count(pass.seeds, id) != 0; };
@@ -20,7 +23,7 @@ std::vector<bool> nodes_of(const Trace& whole, const trace::Pass& pass, std::set
     runs[i] = (i >= whole.forward_nodes || nodes[i].view) && std::ranges::any_of(nodes[i].results, is_needed);
     if (!runs[i]) continue;
     for (const ValueId id : nodes[i].results) needed.erase(id);
-    for (const ValueId id : nodes[i].inputs()) needed.insert(id);
+    for (const ValueId id : temporaries.read_by(nodes[i])) needed.insert(id);
   }
   std::erase_if(needed, is_seed);
   saved.merge(needed);
@@ -35,11 +38,22 @@ void add_input(Trace& trace, ValueId value) {
   ++trace.input_count;
 }
 
-Trace trace_of(const Trace& whole, const trace::Pass& pass, const std::vector<bool>& runs,
-               const std::set<ValueId>& saved) {
+Trace trace_of(const Trace& whole, const Graph& forward, const trace::Pass& pass, const std::vector<bool>& runs,
+               const Temporaries& temporaries, const std::set<ValueId>& saved) {
   Trace trace;
-  trace.graph.values = whole.graph.values;
-  for (size_t i = 0; i < runs.size(); ++i) trace.graph.nodes.push_back(runs[i] ? whole.graph.nodes[i] : Node());
+  trace.graph.values = forward.values;
+  trace.graph.nodes.resize(runs.size());
+  std::set<ValueId> named;
+  for (size_t i = runs.size(); i-- > 0;) {
+    const Node& node = whole.graph.nodes[i];
+    if (runs[i]) {
+      trace.graph.nodes[i] = node;
+      for (const ValueId id : node.inputs()) named.insert(id);
+    } else if (i < whole.forward_nodes && node.results.size() == 1) {
+      const ValueId id = node.results.front();
+      if (named.contains(id) && !saved.contains(id)) trace.graph.nodes[i] = temporaries.stand_in(id);
+    }
+  }
   for (const ValueId id : saved) add_input(trace, id);
   for (const ValueId id : pass.seeds) add_input(trace, id);
   for (const ValueId id : pass.gradients) trace.results.push_back({id});
@@ -56,16 +70,18 @@ Backward::Backward(const Trace& whole, const Options& options, const plan::Lesso
   if (whole.passes.empty()) return;
   std::set<ValueId> saved;
   std::vector<std::vector<bool>> runs;
+  const Temporaries temporaries(whole);
   Trace& forward = forward_.emplace(whole);
+  if (lessons.on_host.empty()) temporaries.keep_batch_last(forward.graph);  // The framework would copy them back.
   for (const trace::Pass& pass : whole.passes) {
-    runs.push_back(nodes_of(whole, pass, saved));
+    runs.push_back(nodes_of(whole, pass, temporaries, saved));
     forward.results.resize(forward.results.size() - pass.gradients.size());
   }
   forward.graph.nodes.resize(whole.forward_nodes);
   for (const ValueId id : saved) forward.results.push_back({id});
   saved_count_ = saved.size();
   for (size_t i = 0; i < runs.size(); ++i) {
-    passes_.push_back(trace_of(whole, whole.passes[i], runs[i], saved));
+    passes_.push_back(trace_of(whole, forward.graph, whole.passes[i], runs[i], temporaries, saved));
     regions_.emplace_back(passes_.back(), options, plan::Purpose::unfolded, lessons);
   }
 }

@@ -10,7 +10,6 @@
 namespace ovb::lower {
 namespace {
 
-constexpr int64_t kLeastBatch = 8;                // A gather of shorter rows is slow.
 constexpr int64_t kLongRows = 8;                  // Of patches, as a multiple of the output's channels.
 constexpr int64_t kMostKeptPatches = 1 << 24;     // Elements that stay in memory from the forward pass to the backward.
 constexpr int64_t kMostPassingPatches = 1 << 28;  // Elements that one gradient may need for a moment.
@@ -53,7 +52,7 @@ Size patch_elements(const Window& window, const Shape& input, const Shape& outpu
 bool prefers_products(const Convolution& convolution, const Value& weight, const Shape& input, const Shape& output) {
   const Size patches = patch_elements(convolution.window, input, output);
   return convolution.groups == 1 && !is_weight(weight) && patches.is_static() && is_static(input) &&
-         input[0].value() >= kLeastBatch && patches.value() <= kMostKeptPatches;
+         input[0].value() >= kLeastLastBatch && patches.value() <= kMostKeptPatches;
 }
 
 // Batch-last, with one more position, which holds zeros.

@@ -5,6 +5,9 @@
 
 namespace ovb::lower {
 
+// From this batch on, a trained convolution works batch-last. A gather of shorter rows is slow.
+constexpr int64_t kLeastLastBatch = 8;
+
 // Each function is given the shape of its result. A transposed convolution is `input_gradient`.
 struct Convolution {
   Window window;
