@@ -224,6 +224,7 @@ std::string write_plan(const plan::Plan& plan) {
                  {"sizes", write_shape(plan, program.output_sizes)},
                  {"verify", program.results},
                  {"saved", program.saved},
+                 {"viewed", program.viewed},
                  {"passes", program.backward.size()},
                  {"steps", steps}});
 }

@@ -211,7 +211,7 @@ Decision Function::build(Attempt& attempt) try {
   for (const trace::Guard& guard : regions.guards()) signature.add_guard(guard.condition);
   try {
     open_gate(attempt);
-    plan::Program program = assemble(trace, regions, options_, attempt.gate);
+    plan::Program program = assemble(trace, regions, options_, attempt.gate, trace);
     backward.attach(program, signature, reporter_, attempt.gate);
     if (is_tuning(attempt)) {
       if (tuner_->defers(*attempt.gate)) return {};

@@ -10,9 +10,12 @@
 namespace ovb::plan {
 namespace {
 
+constexpr size_t kRankOfImages = 4;
+
 class Assembler {
  public:
-  Assembler(const trace::Trace& trace, Regions& regions, const Options& options, std::shared_ptr<precision::Gate> gate)
+  Assembler(const trace::Trace& trace, Regions& regions, const Options& options, std::shared_ptr<precision::Gate> gate,
+            const trace::Trace& whole)
       : trace_(&trace),
         regions_(&regions),
         schedule_(&regions.schedule()),
@@ -20,6 +23,7 @@ class Assembler {
         gate_(std::move(gate)),
         slots_(trace.graph, -1) {
     program_.compiler = std::make_shared<Compiler>(options, trace, regions.lessons());
+    for (const trace::External& external : whole.captured()) weights_.insert(external.value);
   }
 
   Program run() {
@@ -130,16 +134,23 @@ class Assembler {
     }
   }
 
-  // The region's largest input that is no weight. Its first axis is taken for the batch.
-  std::optional<size_t> batched_input(const Region& region) const {
-    std::set<ValueId> weights;
-    for (const trace::External& external : trace_->captured()) weights.insert(external.value);
+  // The first size of the region's largest input that is no weight is taken for the batch. Other integers are left
+  // whole, since a loss counts its labels before any shard can go on.
+  rewrite::BatchAxes batch_axes(const Region& region) const {
     const auto size = [&](ValueId id) {
-      return weights.contains(id) ? 0 : element_count(trace_->graph[id].shape).hint();
+      const Shape& shape = trace_->graph[id].shape;
+      return weights_.contains(id) || shape.empty() ? 0 : element_count(shape).hint();
     };
+    rewrite::BatchAxes axes;
     const auto largest = std::ranges::max_element(region.inputs, {}, size);
-    if (largest == region.inputs.end() || size(*largest) == 0) return std::nullopt;
-    return largest - region.inputs.begin();
+    for (size_t i = 0; i < region.inputs.size(); ++i) {
+      const ValueId id = region.inputs[i];
+      const ValueInfo& info = trace_->graph[id];
+      const bool is_label = is_integer(info.dtype) && info.shape.size() < kRankOfImages && id != *largest;
+      if (size(id) > 0 && !is_label && info.shape[0] == trace_->graph[*largest].shape[0])
+        axes[i] = std::ranges::find(info.order, 0) - info.order.begin();
+    }
+    return axes;
   }
 
   void add_region(Region& region, const std::vector<size_t>& nodes) {
@@ -163,7 +174,7 @@ class Assembler {
         step.probes.push_back({region.probes[i], network.type(network.outputs[region.outputs.size() + i].port)});
       }
       if (step.open == nullptr) {
-        const std::optional<size_t> batched = batched_input(region);
+        const rewrite::BatchAxes batched = batch_axes(region);
         step.model = program_.compiler->compile_batched(std::move(network), number, batched);
       }
       program_.has_regions = true;
@@ -199,6 +210,7 @@ class Assembler {
   const Options* options_;
   std::shared_ptr<precision::Gate> gate_;
   ByValue<Slot> slots_;
+  std::set<ValueId> weights_;
   std::multimap<ValueId, const trace::Check*> checks_;
   Program program_;
 };
@@ -206,8 +218,8 @@ class Assembler {
 }  // namespace
 
 Program assemble(const trace::Trace& trace, Regions& regions, const Options& options,
-                 const std::shared_ptr<precision::Gate>& gate) {
-  return Assembler(trace, regions, options, gate).run();
+                 const std::shared_ptr<precision::Gate>& gate, const trace::Trace& whole) {
+  return Assembler(trace, regions, options, gate, whole).run();
 }
 
 }  // namespace ovb::plan

@@ -18,11 +18,11 @@ std::shared_ptr<const runtime::Model> Compiler::compile(Network network, int reg
 }
 
 std::shared_ptr<const runtime::Runnable> Compiler::compile_batched(Network network, int region,
-                                                                   std::optional<size_t> batched) {
+                                                                   const rewrite::BatchAxes& batched) {
   // Shards take the streams, for which the user may have other plans.
-  const bool may_shard = machine_ && batched && options_.optimize_for == Goal::latency && options_.config.empty();
+  const bool may_shard = machine_ && options_.optimize_for == Goal::latency && options_.config.empty();
   std::optional<rewrite::Shards> shards =
-      may_shard ? rewrite::shard(network, *batched, machine_->threads) : std::nullopt;
+      may_shard ? rewrite::shard(network, batched, machine_->threads) : std::nullopt;
   if (!shards) return compile(std::move(network), region);
   accelerate(shards->each.network, machine_->threads / shards->count);
   accelerate(shards->rest.network, machine_->threads);

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "report/dump.h"
+#include "rewrite/sharding.h"
 #include "runtime/model.h"
 
 namespace ovb::plan {
@@ -14,8 +15,9 @@ class Compiler {
   Compiler(Options options, const trace::Trace& trace, const Lessons& lessons);
 
   std::shared_ptr<const runtime::Model> compile(Network network, int region);
-  // Likewise, but in shards along the first axis of the `batched` input, if that pays.
-  std::shared_ptr<const runtime::Runnable> compile_batched(Network network, int region, std::optional<size_t> batched);
+  // Likewise, but in shards of the batch, if that pays.
+  std::shared_ptr<const runtime::Runnable> compile_batched(Network network, int region,
+                                                           const rewrite::BatchAxes& batched);
   // Whether a rewrite for this machine has changed how one of its models rounds.
   bool rounds_differently() const { return rounds_differently_; }
   report::Dump& dump() { return dump_; }

@@ -65,6 +65,7 @@ struct Program {
   std::vector<Slot> outputs;
   std::vector<Slot> results;  // Those of the trace, to verify.
   std::vector<Slot> saved;    // What the backward passes read.
+  Ints viewed;                // The positions in `saved` of those that autograd would keep a view of.
   std::vector<std::shared_ptr<Plan>> backward;
   Ints folded;
   Shape output_sizes;
@@ -74,9 +75,9 @@ struct Program {
   Summary summary;
 };
 
-// Compiles the regions, and puts the host's ops between them.
+// Compiles the regions, and puts the host's ops between them. `trace` may be a backward pass of `whole`.
 Program assemble(const trace::Trace& trace, Regions& regions, const Options& options,
-                 const std::shared_ptr<precision::Gate>& gate);
+                 const std::shared_ptr<precision::Gate>& gate, const trace::Trace& whole);
 
 class Plan {
  public:

@@ -42,15 +42,17 @@ Port append_reshape(Network& network, Port x, const Shape& shape) {
 // batch goes into both networks, where it is dropped if nothing needs it.
 class Sharder {
  public:
-  Sharder(const Network& network, size_t batched, int64_t count)
+  Sharder(const Network& network, const BatchAxes& batched, int64_t count)
       : network_(&network), count_(count), places_(network.layers.size()) {
     number_ = append(each_, {.type = "Parameter", .outputs = {{DType::i32, {1}}}, .name = "shard"});
-    const Port seed = network.inputs.at(batched).port;
+    std::map<size_t, int64_t> axes;  // By layer.
+    for (const auto& [input, axis] : batched) axes[network.inputs.at(input).port.layer] = axis;
     const std::vector<bool> live = write::live_layers(network);
     for (size_t i = 0; i < live.size(); ++i) {
       if (live[i] || network.layers[i].type == "Parameter") place(i);
-      if (std::cmp_not_equal(i, seed.layer)) continue;
-      const Stripes stripes{0, network.type(seed).shape.front().value() / count};
+      if (!axes.contains(i)) continue;
+      const Port seed{static_cast<int32_t>(i), 0};
+      const Stripes stripes{axes[i], network.type(seed).shape.at(axes[i]).value() / count};
       places_[i] = {cut(seed, stripes).layer, places_[i].rest, stripes};
     }
     for (const Network::End& output : network.outputs) rest_.outputs.push_back({output.name, in_rest(output.port)});
@@ -218,18 +220,19 @@ class Sharder {
 
 }  // namespace
 
-std::optional<Shards> shard(const Network& network, size_t batched, int64_t threads) {
-  const Shape& shape = network.type(network.inputs.at(batched).port).shape;
+std::optional<Shards> shard(const Network& network, const BatchAxes& batched, int64_t threads) {
   const auto is_fixed = [](const Layer& layer) {
     return std::ranges::all_of(layer.outputs, [](const PortType& type) { return is_static(type.shape); });
   };
-  if (shape.empty() || !std::ranges::all_of(network.layers, is_fixed) || elements_from(shape, 0) == 0) return {};
+  if (batched.empty() || !std::ranges::all_of(network.layers, is_fixed)) return {};
+  const auto& [input, axis] = *batched.begin();
+  const int64_t batch = network.type(network.inputs.at(input).port).shape.at(axis).value();
   // The plugin's convolutions, and all that it fuses into them, already give each core its own samples.
   if (std::ranges::count(network.layers, "Convolution", &Layer::type) > 0) return {};
   std::optional<Sharder> best;
   double least = 1 / kLeastGain;
   for (int64_t count = 2; count <= std::min(threads, kMostShards); ++count) {
-    if (threads % count != 0 || shape.front().value() % count != 0) continue;
+    if (threads % count != 0 || batch % count != 0) continue;
     Sharder sharder(network, batched, count);
     const double cost = sharder.cost(threads);
     if (cost >= least) continue;

@@ -2,6 +2,7 @@
 // other after every layer, nor fetch what the other has written.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -21,7 +22,10 @@ struct Shards {
   Part rest;  // Also takes all the outputs of one shard after another, and gives the original's outputs.
 };
 
-// `batched` is an input whose first axis is the batch. Nothing if sizes vary, or if it would not pay.
-std::optional<Shards> shard(const Network& network, size_t batched, int64_t threads);
+// The inputs that hold a batch, all of one size, and for each its axis. A wrong guess only makes shards not pay.
+using BatchAxes = std::map<size_t, int64_t>;
+
+// Nothing if sizes vary, or if it would not pay.
+std::optional<Shards> shard(const Network& network, const BatchAxes& batched, int64_t threads);
 
 }  // namespace ovb::rewrite

@@ -78,8 +78,16 @@ Backward::Backward(const Trace& whole, const Options& options, const plan::Lesso
     forward.results.resize(forward.results.size() - pass.gradients.size());
   }
   forward.graph.nodes.resize(whole.forward_nodes);
-  for (const ValueId id : saved) forward.results.push_back({id});
-  saved_count_ = saved.size();
+  std::set<ValueId> viewed;
+  for (size_t i = 0; i < whole.forward_nodes; ++i) {
+    if (std::ranges::any_of(runs, [i](const auto& run) -> bool { return run[i]; }))
+      viewed.insert(whole.graph.nodes[i].inputs().at(0));
+  }
+  for (const ValueId id : saved) {
+    if (viewed.contains(id)) viewed_.push_back(static_cast<int64_t>(saved_count_));
+    forward.results.push_back({id});
+    ++saved_count_;
+  }
   for (size_t i = 0; i < runs.size(); ++i) {
     passes_.push_back(trace_of(whole, forward.graph, whole.passes[i], runs[i], temporaries, saved));
     regions_.emplace_back(passes_.back(), options, plan::Purpose::unfolded, lessons);
@@ -97,9 +105,10 @@ void Backward::attach(plan::Program& program, trace::Signature& signature,
                       const std::shared_ptr<precision::Gate>& gate) {
   program.saved.assign(program.results.end() - static_cast<ptrdiff_t>(saved_count_), program.results.end());
   program.results.resize(program.results.size() - saved_count_);
+  program.viewed = viewed_;
   for (size_t i = 0; i < passes_.size(); ++i) {
     for (const trace::Guard& guard : regions_[i].guards()) signature.add_guard(guard.condition);
-    plan::Program pass = assemble(passes_[i], regions_[i], *options_, gate);
+    plan::Program pass = assemble(passes_[i], regions_[i], *options_, gate, *whole_);
     program.has_regions |= pass.has_regions;
     program.summary.append(pass.summary);
     program.backward.push_back(std::make_shared<plan::Plan>(std::move(pass), signature, reporter, false));

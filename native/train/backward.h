@@ -27,6 +27,7 @@ class Backward {
   const Options* options_;
   std::optional<trace::Trace> forward_;
   size_t saved_count_ = 0;
+  Ints viewed_;
   std::deque<trace::Trace> passes_;
   std::deque<plan::Regions> regions_;
 };

@@ -113,6 +113,8 @@ class Ticket:
 
     def _with_passes(self, outputs: list[Tensor], call: Call, saved: list[Tensor], backward: Backward) -> list[Tensor]:
         inputs = self._kept_inputs(call, backward.plan.document["saved"])
+        for position in backward.plan.document["viewed"]:
+            saved[position] = saved[position].detach()  # A view keeps its memory if `data` is assigned meanwhile.
         node = partial(OpenVINO.apply, backward, [*inputs, *saved])
         return gradients.attach(outputs, self._stages, node, [*inputs, *self._trained])
 

@@ -43,7 +43,7 @@ def indices(other, count):
 
 APART = [
     ("Tanh", lambda x, other: (x * other).tanh()),
-    ("Tanh", lambda x, other: (x.permute(1, 2, 0).reshape(32, 4096) * other.reshape(32, 4096)).tanh()),
+    ("Tanh", lambda x, other: (x.permute(1, 2, 0).reshape(32, 4096) * torch.arange(4096.0).cos()).tanh()),
     ("MatMul", lambda x, other: x @ other[0].T),
     ("MatMul", lambda x, other: other[0] @ x.flatten(0, 1).T),
     ("MatMul", lambda x, other: x @ other.mT),

@@ -83,6 +83,17 @@ def test_outputs_without_gradients_leave_their_weights_without():
     assert expected[2] is None
 
 
+def test_weights_that_get_new_data_before_the_backward_pass():
+    """Eager's linear layer has kept a view of the old memory, and its convolution the weight itself."""
+    model = nn.Sequential(nn.Unflatten(1, (2, 3)), nn.Conv1d(2, 2, 2), nn.Flatten(), nn.Linear(4, 3))
+    twin, fast = copy.deepcopy(model), warm_up(on_openvino(model, fallback=False), sample())
+    x = sample()
+    ours, theirs = replay(fast, x), twin(x)
+    for weight in (*model.parameters(), *twin.parameters()):
+        weight.data = weight.data + 1
+    assert_agrees(compiled_gradients(fast, ours.sum(), [x]), torch.autograd.grad(theirs.sum(), [x]))
+
+
 def test_a_second_derivative_runs_eagerly_with_the_same_draws_and_is_reported():
     model = nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Linear(6, 6)), nn.Dropout(), cnn())
     twin, fast = copy.deepcopy(model), on_openvino(model)

@@ -9,7 +9,7 @@ from support import randomise
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.optim import SGD
-from twins import WAYS, Twins, whole_step
+from twins import WAYS, Twins
 
 pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
 
@@ -53,9 +53,10 @@ def test_a_recurrent_layer_whose_final_state_goes_unused(layer, way):
     assert "aten::embedding_dense_backward" in twins.train(8, tokens).ran_on_openvino
 
 
-def test_a_step_in_shards(tmp_path):
+@pytest.mark.parametrize("way", WAYS)
+def test_a_step_in_shards(tmp_path, way):
     block = [nn.Conv2d(2, 8, 3, padding=1), nn.Tanh(), nn.Conv2d(8, 8, 5, stride=2), nn.Tanh(), nn.Dropout()]
     model = nn.Sequential(*block, nn.Flatten(), nn.Linear(8 * 14 * 14, 3))
-    twins = Twins(model, functools.partial(whole_step, threads=2, dump_dir=tmp_path), functools.partial(SGD, lr=0.01))
+    twins = Twins(model, functools.partial(way, threads=2, dump_dir=tmp_path), functools.partial(SGD, lr=0.01))
     twins.train(4, lambda: (torch.randn(32, 2, 32, 32), torch.randint(3, (32,))))
-    assert list(tmp_path.glob("*/*-shard.xml"))
+    assert list(max(tmp_path.iterdir()).glob("*-shard.xml"))
