@@ -12,6 +12,7 @@ from torch.nn import functional
 pytestmark = pytest.mark.usefixtures("no_grad")
 
 SIZES = (4, 32, 1024)
+WEIGHT = torch.randn(SIZES[1:], generator=torch.Generator().manual_seed(0))
 
 
 def after_work(function):
@@ -44,8 +45,8 @@ def indices(other, count):
 APART = [
     ("Tanh", lambda x, other: (x * other).tanh()),
     ("Tanh", lambda x, other: (x.permute(1, 2, 0).reshape(32, 4096) * torch.arange(4096.0).cos()).tanh()),
-    ("MatMul", lambda x, other: x @ other[0].T),
-    ("MatMul", lambda x, other: other[0] @ x.flatten(0, 1).T),
+    ("MatMul", lambda x, other: x @ WEIGHT.T),
+    ("MatMul", lambda x, other: WEIGHT @ x.flatten(0, 1).T),
     ("MatMul", lambda x, other: x @ other.mT),
     ("MatMul", lambda x, other: x.flatten(0, 1).T[:64] @ other.flatten(0, 1)[:, :8]),
     ("ReduceSum", lambda x, other: x.sum((0, 2))),
@@ -57,7 +58,7 @@ APART = [
     ("Pad", lambda x, other: functional.pad(x, (1, 2, 3, 4))),
     ("CumSum", lambda x, other: x.cumsum(1)),
     ("GatherElements", lambda x, other: x.gather(1, indices(other, 32))),
-    ("Gather", lambda x, other: other[0, :, :2][indices(x, 32)]),
+    ("Gather", lambda x, other: WEIGHT[:, :2][indices(x, 32)]),
     ("ScaledDotProductAttention", lambda x, other: functional.scaled_dot_product_attention(*[x[:, None] / 9] * 3)),
 ]
 
