@@ -155,7 +155,7 @@ std::vector<Value> lower_node(Builder& builder, const Graph& graph, const Node& 
   // Ops such as attention carry the mark for a dropout that is usually off. Their rows decline the rest.
   if (node.random && row == nullptr) {
     throw Declined("it draws from PyTorch's random stream, which OpenVINO cannot replay",
-                   "if it is a dropout, call eval() on the model");
+                   "none is needed in training; else, if it is a dropout, call eval() on the model");
   }
   if (row == nullptr && node.varies) throw Declined("the size of its result depends on values");
   const bool complex = has_complex(graph, node);
