@@ -2,6 +2,7 @@
 // convolution for free, whose kernel is the faster one with an activation, and needs no transposes beside other ones.
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "rewrite/layers.h"
 #include "rewrite/rules.h"
@@ -36,14 +37,6 @@ bool normalises_rows(const Pass& pass, const Layer& layer) {
   return layer.type == "MVN" && std::ranges::equal(pass.integers(layer.inputs[1]), std::array{last});
 }
 
-bool is_large_linear(const Pass& pass, const Layer& layer) {
-  if (layer.type != "MatMul" || attribute(layer, "transpose_a") == "true") return false;
-  const Shape& x = pass.type(layer.inputs.front()).shape;
-  return is_static(x) && pass.type(layer.inputs[1]).shape.size() == 2 &&
-         std::ssize(pass.floats(layer.inputs[1])) >= kLeastWeights &&
-         element_count(x).value() >= (x.size() == 4 ? kLeastPixels : kLeastRows) * x.back().value();
-}
-
 const Layer* sole(const Pass& pass, Port port) { return pass.match_sole(port, pass.layer(port).type); }
 
 // The image whose pixels these rows are, if nothing else reads them.
@@ -58,10 +51,37 @@ std::optional<Port> image_under(const Pass& pass, Port rows) {
   return layer->inputs.front();
 }
 
+// An image's pixels after layers that treat each on its own, as a layer norm does.
+struct Excursion {
+  Port image;
+  Port pixels;
+  std::vector<const Layer*> layers;  // The last comes first.
+};
+
+std::optional<Excursion> excursion_to(const Pass& pass, Port rows) {
+  std::vector<const Layer*> layers;
+  for (const Layer* step = sole(pass, rows);
+       step != nullptr && (is_affine(pass, *step) || normalises_rows(pass, *step)); step = sole(pass, rows))
+    rows = layers.emplace_back(step)->inputs.front();
+  const std::optional<Port> image = image_under(pass, rows);
+  if (!image || permuted(pass.type(*image).shape, to_last()) != pass.type(rows).shape) return std::nullopt;
+  return Excursion{*image, rows, std::move(layers)};
+}
+
+bool is_large_linear(const Pass& pass, const Layer& layer) {
+  if (layer.type != "MatMul" || attribute(layer, "transpose_a") == "true") return false;
+  const Shape& x = pass.type(layer.inputs.front()).shape;
+  if (!is_static(x) || pass.type(layer.inputs[1]).shape.size() != 2) return false;
+  const int64_t least = excursion_to(pass, layer.inputs.front()) ? kLeastPixels : kLeastRows;
+  return std::ssize(pass.floats(layer.inputs[1])) >= kLeastWeights &&
+         element_count(x).value() >= least * x.back().value();
+}
+
+// Rows that were never an image become one column. OpenVINO would spread the transposes, were it not for that reshape.
 Port as_image(Pass& pass, Port rows) {
   if (const std::optional<Port> image = image_under(pass, rows)) return *image;
   const Shape& shape = pass.type(rows).shape;
-  if (shape.size() != 4)
+  if (!excursion_to(pass, rows))
     rows = reshaped(pass, rows, {1, floor_div(element_count(shape), shape.back()), 1, shape.back()});
   return transposed(pass, rows, to_first());
 }
@@ -108,19 +128,14 @@ std::optional<Port> move_onto_image(Pass& pass, const Layer& layer) {
 // past a reshape, and the transposes cost nothing there.
 std::optional<Port> return_to_image(Pass& pass, const Layer& layer) {
   if (layer.type != "Transpose" || !std::ranges::equal(pass.integers(layer.inputs[1]), to_first())) return std::nullopt;
-  std::vector<const Layer*> between;
-  Port rows = layer.inputs.front();
-  for (const Layer* step = sole(pass, rows);
-       step != nullptr && (is_affine(pass, *step) || normalises_rows(pass, *step)); step = sole(pass, rows))
-    rows = between.emplace_back(step)->inputs.front();
-  const std::optional<Port> image = image_under(pass, rows);
-  if (!image || pass.type(*image).shape != layer.outputs.front().shape) return std::nullopt;
-  if (between.empty()) return image;
+  const std::optional<Excursion> excursion = excursion_to(pass, layer.inputs.front());
+  if (!excursion) return std::nullopt;
+  if (excursion->layers.empty()) return excursion->image;
 
-  const Shape shape = pass.type(rows).shape;
-  rows = reshaped(pass, rows, {1, shape[0] * shape[1] * shape[2], shape[3]});
-  for (; !between.empty(); between.pop_back()) {
-    Layer step = *between.back();
+  const Shape shape = pass.type(excursion->pixels).shape;
+  Port rows = reshaped(pass, excursion->pixels, {1, shape[0] * shape[1] * shape[2], shape[3]});
+  for (const Layer* original : excursion->layers | std::views::reverse) {
+    Layer step = *original;
     if (step.type == "MVN") step.inputs[1] = pass.constant(Ints{2});
     rows = again(pass, std::move(step), rows, pass.type(rows).shape);
   }

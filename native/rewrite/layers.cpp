@@ -45,6 +45,14 @@ Port again(Pass& pass, Layer layer, Port input, const Shape& shape) {
   return pass.add(std::move(layer));
 }
 
+std::vector<Attribute> Reach::attributes() const {
+  return {{"strides", Ints{1, 1}},
+          {"dilations", dilations},
+          {"pads_begin", before},
+          {"pads_end", after},
+          {"auto_pad", "explicit"}};
+}
+
 Port convolved(Pass& pass, Port image, Port weights, const Reach& reach, Range range, const std::string& name) {
   const Shape& kernel = pass.type(weights).shape;
   const bool has_groups = kernel.size() == 5;
@@ -57,11 +65,7 @@ Port convolved(Pass& pass, Port image, Port weights, const Reach& reach, Range r
   return pass.add({has_groups ? "GroupConvolution" : "Convolution",
                    1,
                    {image, weights},
-                   {{"strides", Ints{1, 1}},
-                    {"dilations", reach.dilations},
-                    {"pads_begin", reach.before},
-                    {"pads_end", reach.after},
-                    {"auto_pad", "explicit"}},
+                   reach.attributes(),
                    {{DType::f32, std::move(shape), range}},
                    name});
 }

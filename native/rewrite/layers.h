@@ -21,6 +21,8 @@ struct Reach {
   Ints before = {0, 0};  // Its padding.
   Ints after = {0, 0};
   Ints dilations = {1, 1};
+
+  std::vector<Attribute> attributes() const;
 };
 
 // Of a static image. Weights with five dimensions have groups.

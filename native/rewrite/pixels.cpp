@@ -196,4 +196,36 @@ std::optional<Port> Pixels::follow_elementwise(Pass& pass, Layer layer, Port fir
   return image_of(pass, {pass.add(std::move(layer)), keeps_places ? model.places : nullptr}, result);
 }
 
+void keep_pooling_channels_last(Network& network) {
+  std::vector<Layer> layers;
+  std::vector<int32_t> moved;
+  const auto add = [&](Layer layer) {
+    layers.push_back(std::move(layer));
+    return Port{static_cast<int32_t>(layers.size() - 1), 0};
+  };
+  const auto is_from_rows = [&](Port image) {
+    const Layer& maker = layers[image.layer];
+    const PortType& type = maker.outputs.front();
+    return maker.type == "Transpose" && type.dtype == DType::f32 && type.shape.size() == 4 && is_static(type.shape) &&
+           layers[maker.inputs.front().layer].type == "Reshape";
+  };
+  for (Layer& layer : network.layers) {
+    for (Port& input : layer.inputs) input.layer = moved[input.layer];
+    if ((layer.type == "MaxPool" || layer.type == "AvgPool") && is_from_rows(layer.inputs.front())) {
+      const PortType image = layers[layer.inputs.front().layer].outputs.front();
+      const Bytes data(image.shape[1].value() * sizeof(float));
+      std::ranges::fill(data.as<float>(), 1.0F);
+      const Port ones =
+          add({.type = "Const", .outputs = {{DType::f32, {image.shape[1], 1, 1, 1, 1}}}, .name = "ones", .data = data});
+      layer.inputs.front() =
+          add({"GroupConvolution", 1, {layer.inputs.front(), ones}, Reach().attributes(), {image}, layer.name});
+    }
+    moved.push_back(add(std::move(layer)).layer);
+  }
+  for (auto* ends : {&network.inputs, &network.outputs}) {
+    for (Network::End& end : *ends) end.port.layer = moved[end.port.layer];
+  }
+  network.layers = std::move(layers);
+}
+
 }  // namespace ovb::rewrite

@@ -43,4 +43,8 @@ class Pixels {
   std::map<Port, Known> known_;  // By image.
 };
 
+// The plugin pools an image with its channels last only if a convolution has made it. For one that was put together
+// from rows it would make three copies, so that gets a convolution that changes nothing.
+void keep_pooling_channels_last(Network& network);
+
 }  // namespace ovb::rewrite

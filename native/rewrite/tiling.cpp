@@ -15,11 +15,12 @@ constexpr int64_t kMostPointsAlongBoth = 6;
 constexpr auto kMostPointsAlongOne = static_cast<int64_t>(kPoints.size()) + 1;
 
 // These were fitted to OpenVINO's counters.
-constexpr double kMoveCost = 14;    // For each element that a layer reads and writes, beside its arithmetic.
+constexpr double kStoreCost = 14;   // For each result of a product, and each element that oneDNN copies.
+constexpr double kMoveCost = 24;    // For each element that a layer reads and writes, beside its arithmetic.
 constexpr double kWeightCost = 3;   // For each weight read from memory, and each thread that shares the bus.
 constexpr double kLayerCost = 4e5;  // For each further layer, and each thread that it wakes.
 constexpr int64_t kThreadsOnOneBus = 8;
-constexpr double kLeastGain = 1.1;
+constexpr double kLeastGain = 1.15;
 constexpr double kMostElements = 1 << 27;  // Of one transformed image: 512 MB.
 
 // Evaluates a polynomial with this many coefficients at each point.
@@ -124,7 +125,7 @@ double product(std::initializer_list<int64_t> factors) {
 
 // Wider vectors speed up the large products, and little else.
 double product_cost(int64_t outputs, int64_t positions, int64_t terms, const Machine& machine) {
-  const double each = (8.0 * static_cast<double>(terms) / static_cast<double>(machine.lanes)) + kMoveCost;
+  const double each = (8.0 * static_cast<double>(terms) / static_cast<double>(machine.lanes)) + kStoreCost;
   return (product({outputs, positions}) * each) +
          (product({outputs, terms, std::min(machine.threads, kThreadsOnOneBus)}) * kWeightCost);
 }
@@ -132,7 +133,7 @@ double product_cost(int64_t outputs, int64_t positions, int64_t terms, const Mac
 // oneDNN first copies rows whose length is a large power of two.
 double transform_cost(double elements, int64_t results, int64_t channels, const Machine& machine) {
   const bool copies = channels >= 128 && std::has_single_bit(static_cast<uint64_t>(channels));
-  return moving_cost(elements, machine) + (elements * (static_cast<double>(results) + (copies ? kMoveCost : 0)));
+  return moving_cost(elements, machine) + (elements * (static_cast<double>(results) + (copies ? kStoreCost : 0)));
 }
 
 double plain_cost(const Tiling& convolution, const Machine& machine) {

@@ -159,6 +159,7 @@ class Tiler {
 bool tile_convolutions(Network& network, const Machine& machine) {
   Tiler tiler(network, machine);
   Pass::run(network, std::array{Rule(std::ref(tiler))});
+  if (tiler.has_tiled()) keep_pooling_channels_last(network);
   return tiler.has_tiled();
 }
 

@@ -18,7 +18,7 @@ def counts(model, shape, folder, *types, **options):
     return [last_graph(folder).count(f'type="{kind}"') for kind in types]
 
 
-@pytest.mark.parametrize("shape", [(130, 96), (2, 65, 96), (2, 5, 7, 96), (2, 3, 5, 5, 96)], ids=str)
+@pytest.mark.parametrize("shape", [(130, 96), (2, 65, 96), (2, 9, 8, 96), (2, 3, 5, 5, 96)], ids=str)
 @pytest.mark.parametrize(("activation", "bias"), [(nn.GELU, True), (nn.ReLU, False)])
 def test_feed_forward_block(tmp_path, shape, activation, bias):
     block = nn.Sequential(nn.LayerNorm(96), nn.Linear(96, 384, bias), activation(), nn.Linear(384, 96, bias))

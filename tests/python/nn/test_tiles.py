@@ -1,5 +1,7 @@
 """Winograd's convolution gives eager's results, and stays away from where its rounding would show."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -18,7 +20,7 @@ SLOPES = torch.linspace(0.1, 0.9, WIDE)
 
 def tiled(folder):
     """How many convolutions became grouped ones in the last graph that was compiled."""
-    return last_graph(folder).count('type="GroupConvolution"')
+    return len(re.findall(r'convolution[^"]*" type="GroupConvolution"', last_graph(folder)))
 
 
 def check(model, shape, folder, **options):
@@ -44,13 +46,9 @@ def test_convolution(tmp_path, shape, settings):
     assert check(nn.Conv2d(WIDE, WIDE + 3, **settings), (shape[0], WIDE, *shape[1:]), tmp_path) == 1
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{"kernel_size": 3, "padding": 1}, {"kernel_size": (3, 5), "padding": (0, 3), "dilation": (1, 2)}],
-    ids=str,
-)
-def test_few_channels_are_tiled_along_one_axis(tmp_path, settings):
-    assert check(nn.Conv2d(40, 36, **settings), (2, 40, 61, 59), tmp_path) == 1
+@pytest.mark.parametrize("settings", [{"padding": (1, 3)}, {"padding": (0, 2), "dilation": (1, 2)}], ids=str)
+def test_kernel_too_wide_for_a_tile_is_tiled_along_the_height(tmp_path, settings):
+    assert check(nn.Conv2d(72, 100, (3, 7), **settings), (2, 72, 25, 31), tmp_path) == 1
 
 
 @pytest.mark.parametrize("bias", [False, True])
@@ -60,8 +58,8 @@ def test_doubling_merges_into_the_next_convolution(tmp_path, bias, join):
         large = grow(F.max_pool2d(x, 2))
         return mix(join(x[:, :40], large) if join else large).relu()
 
-    layers = nn.ConvTranspose2d(72, 64, 2, 2, bias=bias), nn.Conv2d(104 if join else 64, 48, 3, padding=1)
-    check(Lambda(decode, *layers), (2, 72, 44, 38), tmp_path)
+    layers = nn.ConvTranspose2d(44, WIDE, 2, 2, bias=bias), nn.Conv2d(WIDE + 40 * bool(join), 48, 3, padding=1)
+    check(Lambda(decode, *layers), (2, 44, 28, 22), tmp_path)
     assert "BackpropData" not in last_graph(tmp_path)
 
 
@@ -69,14 +67,14 @@ def test_doubling_merges_into_the_next_convolution(tmp_path, bias, join):
     ("settings", "decode"),
     [
         ({}, lambda grow, mix, x: mix(grow(x).relu())),
-        ({}, lambda grow, mix, x: mix(large := grow(x)) + large),
+        ({}, lambda grow, mix, x: (mix(large := grow(x)), large)),
         ({"output_padding": 1}, lambda grow, mix, x: mix(grow(x))),
         ({"padding": 1}, lambda grow, mix, x: mix(grow(x))),
     ],
 )
 def test_other_transposed_convolutions_stay(tmp_path, settings, decode):
-    layers = nn.ConvTranspose2d(72, 64, 2, 2, **settings), nn.Conv2d(64, 64, 3, padding=1)
-    check(Lambda(decode, *layers), (1, 72, 22, 19), tmp_path)
+    layers = nn.ConvTranspose2d(44, WIDE, 2, 2, **settings), nn.Conv2d(WIDE, 48, 3, padding=1)
+    check(Lambda(decode, *layers), (2, 44, 14, 11), tmp_path)
     assert "BackpropData" in last_graph(tmp_path)
 
 
@@ -109,7 +107,7 @@ def test_pooling_between_tiles(tmp_path, settings):
         lambda a, b, x: torch.cat([a, b], 2),
         lambda a, b, x: F.silu(a) * b - x,
         lambda a, b, x: a * x.mean((2, 3), keepdim=True) + b * x.mean(1, keepdim=True),
-        lambda a, b, x: (F.leaky_relu(a), F.prelu(b, SLOPES), F.max_pool2d(a + b, 2)),
+        lambda a, b, x: (F.leaky_relu(a), F.prelu(b, SLOPES), F.max_pool2d(a + b, 2), F.avg_pool2d(a, 3)),
     ],
 )
 @pytest.mark.parametrize("batch", [1, 2])
