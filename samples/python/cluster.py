@@ -50,6 +50,7 @@ def main() -> None:
     # Dask starts its workers with `spawn`, and gives each one OMP_NUM_THREADS=1, which a compiled model follows.
     local = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with Client(arguments.scheduler, **({} if arguments.scheduler else local)) as client:  # type: ignore[no-untyped-call]
+        client.amm.stop()  # Else Dask drops a worker's copy whenever it is idle, and the next copy compiles again.
         # A model that is passed to `map` itself would be unpickled, and compiled, for every task.
         shared = client.scatter(model, broadcast=True, hash=False)
         results = client.gather(client.map(predict, [shared] * BATCHES, client.scatter(batches)))

@@ -2,11 +2,11 @@
 
 import logging
 import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import ir_files
-import numpy as np
 import pytest
 import torch
 from support import assert_agrees, assert_replays_like_eager, on_openvino, replay, warm_up
@@ -145,16 +145,16 @@ def test_a_long_chain_in_one_file_needs_little_stack(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [None, "m.xml", "m.blob"])
 def test_weights_past_4_gb(tmp_path, name, no_grad):
-    # NumPy's zeros take no memory until they are written.
     count = (1 << 20) + 1000
-    table, rows = torch.from_numpy(np.zeros((count, 1024), np.float32)), torch.tensor([0, count // 2 + 1, count - 1])
+    table, rows = torch.zeros(count, 1024), torch.tensor([0, count // 2 + 1, count - 1])
     table[rows] = torch.randn(3, 1024)
     model = nn.Sequential(nn.Embedding.from_pretrained(table), nn.Linear(1024, 8)).eval()
     if name:
         ovbridge.export(model, (rows,), tmp_path / name)
         found = ovbridge.load(tmp_path / name)(rows.flip(0))
     else:
-        found = replay(warm_up(on_openvino(model, fallback=False), rows), rows.flip(0))
-    for file in tmp_path.iterdir():
-        file.unlink()
+        found = replay(warm_up(on_openvino(model, fallback=False, dump_dir=tmp_path), rows), rows.flip(0))
+        (weights,) = tmp_path.glob("*/*.bin")
+        assert weights.stat().st_size > 1 << 32, "the table was not folded"
+    shutil.rmtree(tmp_path)
     assert_agrees(found, model(rows.flip(0)))

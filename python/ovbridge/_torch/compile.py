@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.export import ExportedProgram
 from torch.nn import Module
 from torch.nn.modules.module import (
@@ -18,8 +20,10 @@ from ovbridge._calibration import core_options
 from ovbridge._errors import InvalidArgumentError
 from ovbridge._torch import programs
 from ovbridge._torch.function import OBSERVED, Function
+from ovbridge._torch.locks import fork_safe_lock
 from ovbridge._torch.rehearsal import calibrate_with
 from ovbridge._torch.retreat import call_with_hooks, needs_its_own_call
+from ovbridge._torch.tensors import oddity
 from ovbridge._wrapper import CompiledFunction
 
 
@@ -89,6 +93,11 @@ class _StandIn:
     def __class__(self) -> type:
         return type(self._ovbridge_function.target)
 
+    def __getattr__(self, name: str) -> Any:
+        if name in type(self).__slots__:
+            return getattr(_revived(self), name)
+        return super().__getattr__(name)  # type: ignore[misc]
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return functools.partial(compile, **self._ovbridge_options), (self._ovbridge_function.target,)
 
@@ -119,6 +128,26 @@ class _StandIn:
         return call_with_hooks(function.target, self._ovbridge_forward, args, kwargs)
 
 
+_revivals: dict[int, Module] = {}
+_reviving = fork_safe_lock()
+
+
+def _revived(shell: Any) -> Module:
+    """The working stand-in for one that was rebuilt from its class and its `__dict__` alone, as Dask sends modules."""
+    with _reviving:
+        if id(shell) not in _revivals:
+            model: Module = object.__new__(type(shell).__bases__[1])
+            object.__setattr__(model, "__dict__", vars(shell))
+            # What arrives in a message's buffers cannot be marked, and so would not be folded.
+            for tensor in (*model.parameters(), *model.buffers()):
+                if not oddity(tensor) and not tensor.untyped_storage().resizable():
+                    with torch.inference_mode(tensor.is_inference()):
+                        tensor.data = tensor.detach().clone()
+            _revivals[id(shell)] = compile(model, **type(shell)._ovbridge_options)
+            weakref.finalize(shell, _revivals.pop, id(shell))
+        return _revivals[id(shell)]
+
+
 def _stand_in(model: Module, function: Function, options: dict[str, Any]) -> Module:
     """An instance of a new subclass that shares the model's `__dict__`, and keeps what is its own in slots."""
     cls = type(model)
@@ -126,12 +155,11 @@ def _stand_in(model: Module, function: Function, options: dict[str, Any]) -> Mod
         "_ovbridge_call": function.call,
         "_ovbridge_forward": _wrap(model.forward if function.by_forward else model, function),
         "_ovbridge_function": function,
-        "_ovbridge_options": options,
     }
     if not hasattr(model, "report"):
         own["report"] = function.report
     namespace = {"__slots__": tuple(own), "_ovbridge_stand_in": True, "__qualname__": cls.__qualname__}
-    namespace |= {"__module__": cls.__module__, "__doc__": cls.__doc__}
+    namespace |= {"__module__": cls.__module__, "__doc__": cls.__doc__, "_ovbridge_options": options}
     if not function.by_forward:
         namespace["__call__"] = lambda self, /, *args, **kwargs: self.forward(*args, **kwargs)
     stand_in: Module = object.__new__(type.__new__(type(cls), cls.__name__, (_StandIn, cls), namespace))

@@ -142,7 +142,7 @@ class Snapshot:
         for hooks in (*own, _global_backward_hooks, _global_backward_pre_hooks):
             if id(hooks) not in self.objects:
                 self.objects[id(hooks)] = hooks
-                self._add_store(hooks, stores.ORDERED_ITEMS, _ROOT, [*hooks])
+                self._add_store(hooks, _store_of(hooks), _ROOT, [*hooks])
 
     def add_environment(self) -> None:
         self._follow([vars(os.environ)["_data"]], Place("os.environ", "", ""))
@@ -273,7 +273,7 @@ class Snapshot:
         # No trace goes past a user's hook, so what one can reach is of no account.
         for hooks in (vars(module)[name] for name in _HOOKS):
             skipped = [key for key, hook in hooks.items() if is_users_hook(hook)]
-            self._add_store(hooks, stores.ORDERED_ITEMS, place, skipped)
+            self._add_store(hooks, _store_of(hooks), place, skipped)
 
     def _visit_script(self, module: torch.jit.ScriptModule, place: Place) -> None:
         script = Script(module, place) if isinstance(getattr(module, "forward", None), torch.ScriptMethod) else None
@@ -373,6 +373,11 @@ class Snapshot:
         node.names, node.contents = [*node.contents, *new], node.contents | new
         if follow:
             self._queue.extend((value, place.inside(name)._replace(name=name)) for name, value in new.items())
+
+
+def _store_of(hooks: object) -> Store:
+    """Dask turns the ordered dicts of a module that it sends into plain ones."""
+    return stores.ITEMS if type(hooks) is dict else stores.ORDERED_ITEMS
 
 
 def _hides_state(value: object) -> bool:

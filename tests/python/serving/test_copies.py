@@ -11,6 +11,7 @@ import ir_files
 import numpy as np
 import pytest
 import torch
+from distributed.protocol import deserialize_bytes, serialize_bytes
 from processes import run_python
 from support import assert_agrees, on_openvino, replay, warm_up
 from torch import nn
@@ -52,6 +53,17 @@ def test_a_compiled_module(duplicate, no_grad):
     expected = model(x)
     model[0].weight.zero_()
     assert_agrees(replay(warm_up(twin, torch.ones(2, 4)), x), expected)
+
+
+def test_a_compiled_module_that_dask_takes_apart(no_grad):
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).eval(), torch.randn(2, 4)
+    twin = deserialize_bytes(serialize_bytes(on_openvino(model, fallback=False)))
+    assert isinstance(twin, nn.Sequential) and list(twin.state_dict()) == list(model.state_dict())
+    assert_agrees(replay(warm_up(twin, torch.ones(2, 4)), x), model(x))
+    assert torch._C._is_cow_tensor(twin[0].weight), "it cannot be folded"
+    for each in (twin, model):
+        each[0].weight.mul_(2)
+    assert_agrees(replay(warm_up(twin, x), x), model(x))
 
 
 @each_way
