@@ -117,3 +117,12 @@ def test_fit_goes_on_where_its_steps_are_faster(monkeypatch, replay_seconds, rep
     assert_agrees(*map(numpy.array, losses), 1e-3)
     assert fast.report().replays == replays and fast.optimizer.iterations.numpy() == 80
     assert ("call" in fallen(fast)) == (replay_seconds > 1)
+
+
+def test_fit_is_not_raced_once_keras_would_trace_another_step(monkeypatch):
+    model, x = wide_model(), floats(960, 256).numpy()
+    fast = ovbridge.tensorflow.compile(model)
+    set_clock(monkeypatch, fast, 1.1, 1)
+    freeze = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(model.layers[0], "trainable", False))
+    fast.fit(x, x[:, :1], 32, 2, 0, callbacks=[freeze])
+    assert fast.report().replays == 60

@@ -15,7 +15,7 @@ import tensorflow as tf
 from ovbridge._native import ffi, lib, raise_if_set
 from ovbridge.tensorflow._eager import Eager
 from ovbridge.tensorflow._ops import Op, Value
-from ovbridge.tensorflow._patterns import find
+from ovbridge.tensorflow._patterns import Found, find
 from ovbridge.tensorflow._variables import Variable
 
 _AVERAGE = ("AddV2", "average", ("Mul", ("Sub", "gradient", "average"), "share"))
@@ -55,29 +55,30 @@ def take_updates(
     producers = {value: op for op in ops for value in op.outputs}
     numbers = {value: x.numpy().item() for value, x in constants.items() if x.dtype.is_numeric and x.shape == ()}
     scalars = _scalars(ops, {value: (constants[value].dtype, repr(number)) for value, number in numbers.items()}, reads)
-    for weight in [each for each in writes if each.dtype == tf.float32 and all(each.shape)]:
-        last = producers.get(writes.get(weight, -1))
-        if not (found := next(filter(None, (find(each, last, producers, numbers.get) for each in _PATTERNS)), None)):
-            continue
+
+    def update_of(weight: Variable, found: Found) -> Update | None:
         named = found.named
-        olds = [named["weight"], named["average"], named["squares"]]
-        news = [
-            next(op.outputs[0] for op in reversed(found.ops) if op.inputs[0] == old and op.type == "AddV2")
-            for old in olds[1:]
-        ]
+        olds = [named[key] for key in ("weight", "average", "squares")]
         variables = [reads[old] for old in olds if old in reads and reads[old].shape == weight.shape]
-        if len({*variables}) < 3 or [*map(writes.get, variables)] != [writes[weight], *news] or variables[0] != weight:
-            continue
+        sums = {op.inputs[0]: op.outputs[0] for op in found.ops if op.type == "AddV2"}
+        if len({*variables}) < 3 or variables[0] is not weight:
+            return None
+        if [*map(writes.get, variables[1:])] != [*map(sums.get, olds[1:])]:
+            return None
         rates = [named["step_size"], named.get("learning_rate", named["step_size"])]
-        if not all(value in scalars for value in rates) or any(
-            named[key] not in numbers for key in named.keys() & _SETTINGS
-        ):
-            continue
-        settings = {key: numbers[named[key]] for key in named.keys() & _SETTINGS}
-        if all(_LEAST_SHARE < settings[key] <= 1 for key in ("share", "square_share")):
-            for variable in variables:
+        settings = {key: numbers.get(named[key], math.nan) for key in _SETTINGS if key in named}
+        if not all(value in scalars for value in rates) or not all(map(math.isfinite, settings.values())):
+            return None
+        update = Update(variables, named["gradient"], scalars[rates[0]], scalars[rates[1]], **settings)
+        return update if all(_LEAST_SHARE < share <= 1 for share in (update.share, update.square_share)) else None
+
+    for weight in [each for each in writes if each.dtype == tf.float32 and all(each.shape)]:
+        last = producers.get(writes[weight]) if weight in writes else None
+        found = next(filter(None, (find(pattern, last, producers, numbers.get) for pattern in _PATTERNS)), None)
+        if update := found and update_of(weight, found):
+            for variable in update.variables:
                 del writes[variable]
-            yield Update(variables, named["gradient"], scalars[rates[0]], scalars[rates[1]], **settings)
+            yield update
 
 
 def _scalars(

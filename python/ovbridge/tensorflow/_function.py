@@ -65,7 +65,7 @@ class Function:
         lib.ovb_limit_threads(tf.config.threading.get_intra_op_parallelism_threads())
         self._handle: Any = create_function(options, parent=parent and parent._handle)
         self._enabled = lib.ovb_function_enabled(self._handle)
-        self._races = bool(lib.ovb_function_races(self._handle))
+        self.races = bool(lib.ovb_function_races(self._handle))
         self._numbers = itertools.count()
         self._contexts: dict[tuple[Spec, Declared, bool], Context] = {}
         self._tickets: dict[int, Ticket] = {}
@@ -93,12 +93,12 @@ class Function:
         if not self.is_active:
             return eager()
         compiled = functools.partial(self.attempt, args, kwargs)
-        return self.race(count_elements((*args, *kwargs.values())) if self._races else 0, compiled, eager)
+        return self.race(count_elements((*args, *kwargs.values())) if self.races else 0, compiled, eager)
 
     def race(self, elements: int, compiled: Callable[[], Any], in_tensorflow: Callable[[], Any]) -> Any:
         """Make a call in the way whose turn it is. `compiled` may give MISSED."""
         # The time of a call under a tape says nothing about that of its gradients.
-        is_fair = self._races and not record.could_possibly_record() and tf.executing_eagerly()
+        is_fair = self.races and not record.could_possibly_record() and tf.executing_eagerly()
         turn = lib.ovb_function_turn(self._handle, elements, False) if is_fair else lib.OVB_TURN_COMPILED
         start = time.perf_counter() if turn in _TIMED_TURNS else None
         if turn in _EAGER_TURNS or (result := compiled()) is MISSED:
@@ -260,7 +260,7 @@ class Function:
         if run.own:
             return run.interpret(run.own).results
         self._writes |= bool(program.changes)
-        self._races &= not program.draws  # TensorFlow's own graph would start the same stream of numbers again.
+        self.races &= not program.draws  # TensorFlow's own graph would start the same stream of numbers again.
         if request["races"] and self._target.is_graph and program.trains and program.has_loops and not run.effects:
             context.problem = "it trains through a loop, which is faster within TensorFlow's own graph"
             raise Untraceable(context.problem)
