@@ -227,8 +227,11 @@ std::optional<Shards> shard(const Network& network, const BatchAxes& batched, in
   if (batched.empty() || !std::ranges::all_of(network.layers, is_fixed)) return {};
   const auto& [input, axis] = *batched.begin();
   const int64_t batch = network.type(network.inputs.at(input).port).shape.at(axis).value();
-  // The plugin's convolutions, and all that it fuses into them, already give each core its own samples.
-  if (std::ranges::count(network.layers, "Convolution", &Layer::type) > 0) return {};
+  // Convolutions by constants, and all that the plugin fuses into them, already give each core its own samples.
+  const auto convolves = [&](const Layer& layer) {
+    return layer.type == "Convolution" && network.layers[layer.inputs[1].layer].type == "Const";
+  };
+  if (std::ranges::any_of(network.layers, convolves)) return {};
   std::optional<Sharder> best;
   double least = 1 / kLeastGain;
   for (int64_t count = 2; count <= std::min(threads, kMostShards); ++count) {

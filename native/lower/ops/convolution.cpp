@@ -11,7 +11,7 @@ namespace ovb::lower {
 namespace {
 
 constexpr int64_t kLongRows = 8;                  // Of patches, as a multiple of the output's channels.
-constexpr int64_t kMostKeptPatches = 1 << 24;     // Elements that stay in memory from the forward pass to the backward.
+constexpr int64_t kMostKeptPatches = 1 << 22;     // Elements. More would not stay in the cache, which halves the speed.
 constexpr int64_t kMostPassingPatches = 1 << 28;  // Elements that one gradient may need for a moment.
 
 std::vector<Attribute> attributes_of(const Window& window) {

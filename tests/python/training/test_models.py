@@ -5,11 +5,11 @@ import functools
 import pytest
 import torch
 import transformers
-from support import randomise
+from support import assert_agrees, randomise
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.optim import SGD
-from twins import WAYS, Twins
+from twins import WAYS, Twins, batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Part of this model")
 
@@ -60,3 +60,16 @@ def test_a_step_in_shards(tmp_path, way):
     twins = Twins(model, functools.partial(way, threads=2, dump_dir=tmp_path), functools.partial(SGD, lr=0.01))
     twins.train(4, lambda: (torch.randn(32, 2, 32, 32), torch.randint(3, (32,))))
     assert list(max(tmp_path.iterdir()).glob("*-shard.xml"))
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_running_mean_that_is_zero_in_theory(way):
+    """As where one of MobileNet's blocks leads into the next. It holds only noise, so the logits are compared."""
+    model = nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 3, bias=False), nn.BatchNorm1d(3))
+    twins = Twins(model, way)
+    for _ in range(4):
+        x, target = batch()
+        assert_agrees(twins.step(x, target), twins.twin_step(x, target))
+    assert model[2].running_mean.abs().max() < 1e-6
+    assert twins.step.report().replays and not twins.step.report().fell_back, twins.step.report()
+    assert_agrees(model.eval()(x), twins.twin.eval()(x))
