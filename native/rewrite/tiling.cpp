@@ -15,12 +15,12 @@ constexpr int64_t kMostPointsAlongBoth = 6;
 constexpr auto kMostPointsAlongOne = static_cast<int64_t>(kPoints.size()) + 1;
 
 // These were fitted to OpenVINO's counters.
-constexpr double kStoreCost = 14;   // For each result of a product, and each element that oneDNN copies.
-constexpr double kMoveCost = 24;    // For each element that a layer reads and writes, beside its arithmetic.
+constexpr double kStoreCost = 14;   // For each result of a product.
+constexpr double kMoveCost = 16;    // For each element that a layer reads and writes, beside its arithmetic.
 constexpr double kWeightCost = 3;   // For each weight read from memory, and each thread that shares the bus.
 constexpr double kLayerCost = 4e5;  // For each further layer, and each thread that it wakes.
 constexpr int64_t kThreadsOnOneBus = 8;
-constexpr double kLeastGain = 1.15;
+constexpr double kLeastGain = 1.22;        // The layers around a tiled one slow down too.
 constexpr double kMostElements = 1 << 27;  // Of one transformed image: 512 MB.
 
 // Evaluates a polynomial with this many coefficients at each point.
@@ -130,10 +130,10 @@ double product_cost(int64_t outputs, int64_t positions, int64_t terms, const Mac
          (product({outputs, terms, std::min(machine.threads, kThreadsOnOneBus)}) * kWeightCost);
 }
 
-// oneDNN first copies rows whose length is a large power of two.
+// oneDNN is slow on short rows, and first copies those whose length is a large power of two.
 double transform_cost(double elements, int64_t results, int64_t channels, const Machine& machine) {
-  const bool copies = channels >= 128 && std::has_single_bit(static_cast<uint64_t>(channels));
-  return moving_cost(elements, machine) + (elements * (static_cast<double>(results) + (copies ? kStoreCost : 0)));
+  const bool is_slow = channels < 64 || (channels >= 128 && std::has_single_bit(static_cast<uint64_t>(channels)));
+  return moving_cost(elements, machine) + (elements * (static_cast<double>(results) + (is_slow ? kMoveCost : 0)));
 }
 
 double plain_cost(const Tiling& convolution, const Machine& machine) {

@@ -14,7 +14,7 @@ constexpr int64_t kPhases = 4;
 constexpr int64_t kTaps = 9;
 // Padding hides the bias from the border, so it enters as a channel of ones. More keep the rows whole vectors.
 constexpr int64_t kBiasChannels = 8;
-constexpr double kLeastGain = 1.1;
+constexpr double kLeastGain = 1.07;
 
 // A transposed convolution whose 2x2 windows touch, and which nothing else reads.
 struct Doubling {

@@ -37,7 +37,7 @@ def check(model, shape, folder, **options):
         ((2, 17, 19), {"kernel_size": 3, "padding": (2, 0)}),
         ((1, 25, 27), {"kernel_size": 3, "padding": (2, 3), "dilation": (2, 3)}),
         ((1, 23, 22), {"kernel_size": 5, "padding": 2}),
-        ((1, 30, 31), {"kernel_size": (1, 3), "padding": (0, 1)}),
+        ((1, 30, 31), {"kernel_size": (1, 5), "padding": (0, 2)}),
         ((1, 24, 24), {"kernel_size": 3, "padding": 1, "padding_mode": "reflect"}),
     ],
     ids=str,
@@ -171,7 +171,7 @@ def test_layer_that_stays_in_float_under_int8_gets_tiles(tmp_path):
     model = nn.Sequential(edges, nn.ReLU(), nn.Conv2d(WIDE, 16, 1)).eval()
 
     def make():
-        return torch.randn(1, WIDE, 16, 16) + torch.randn(1, WIDE, 1, 1) * 300
+        return torch.randn(1, WIDE, 18, 18) + torch.randn(1, WIDE, 1, 1) * 300
 
     edges.weight -= edges.weight.mean((2, 3), keepdim=True)  # It reads small steps on large offsets, which int8 loses.
     fast = on_openvino(model, precision="int8", calibration=[make() for _ in range(32)], dump_dir=tmp_path, threads=1)
