@@ -8,6 +8,7 @@ namespace {
 
 Options with_streams(Options options, int64_t count) {
   options.config["NUM_STREAMS"] = std::to_string(count);
+  options.config["INFERENCE_NUM_THREADS"] = std::to_string(options.threads);  // Even if its layers are small.
   options.config["SCHEDULING_CORE_TYPE"] = "PCORE_ONLY";  // The shards are equal, so the slowest core sets the pace.
   return options;
 }
