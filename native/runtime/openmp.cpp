@@ -1,5 +1,6 @@
 #include "runtime/openmp.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -29,14 +30,55 @@ void have_openvinos_workers_leave_at_once() {
     reinterpret_cast<void (*)(TbbControl&)>(create)(fast_leave);
 }
 
+struct OpenMp {
+  int (*pause)(int kind) = nullptr;
+  void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;  // LLVM's or Intel's.
+};
+
+OpenMp find_openmp(void* torch) {
+  // The search goes on into libtorch's dependencies, so it finds whichever OpenMP that was built with.
+  OpenMp found{reinterpret_cast<decltype(OpenMp::pause)>(platform::find_symbol(torch, "omp_pause_resource_all"))};
+  if (platform::find_symbol(torch, "kmp_get_blocktime") != nullptr)
+    found.parallel = reinterpret_cast<decltype(OpenMp::parallel)>(platform::find_symbol(torch, "GOMP_parallel"));
+  if (found.pause != nullptr) have_openvinos_workers_leave_at_once();
+  return found;
+}
+
+const OpenMp& openmp(void* torch = nullptr) {
+  static const OpenMp found = find_openmp(torch);
+  return found;
+}
+
+// False if LLVM's OpenMP has run no parallel region since the last pause.
+bool soft_pause() {
+  constexpr int kSoftPause = 1;
+  return openmp().pause(kSoftPause) == 0;
+}
+
+// OpenMP does not tell whose region it was. A thread that always comes next is taken to be the one.
+bool follows_every_region() {
+  constexpr int kTimesInARow = 8;
+  static std::atomic<const int*> latest = nullptr;
+  thread_local int times = 0;
+  times = latest.exchange(&times) == &times ? std::min(times + 1, kTimesInARow) : 1;
+  return times == kTimesInARow;
+}
+
 }  // namespace
 
 OpenMpWorkers::OpenMpWorkers() {
-  // The search goes on into libtorch's dependencies, so it finds whichever OpenMP that was built with.
-  if (void* torch = platform::find_loaded_library(platform::library_file_name("torch_cpu")))
-    pause_ = reinterpret_cast<decltype(pause_)>(platform::find_symbol(torch, "omp_pause_resource_all"));
-  if (pause_ == nullptr) return;
-  [[maybe_unused]] static const bool once = (have_openvinos_workers_leave_at_once(), true);
+  void* torch = platform::find_loaded_library(platform::library_file_name("torch_cpu"));
+  disturb_ = torch != nullptr && openmp(torch).pause != nullptr;
+}
+
+// GNU's OpenMP ends its workers. LLVM's see a pause only as they begin to wait, so they get a region that ends in one.
+// That would make new workers for a thread that has none.
+void OpenMpWorkers::put_to_rest() {
+  if (!soft_pause() || openmp().parallel == nullptr || !follows_every_region()) return;
+  platform::keeping_affinity([] {
+    openmp().parallel([](void* /*data*/) { soft_pause(); }, nullptr, 0, 0);
+    return 0;
+  });
 }
 
 }  // namespace ovb::runtime

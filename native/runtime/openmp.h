@@ -13,22 +13,23 @@ class OpenMpWorkers {
   OpenMpWorkers();
 
   // For a model that runs on its caller's thread alone.
-  void leave_alone() { pause_ = nullptr; }
+  void leave_alone() { disturb_ = false; }
 
   template <class Run>
   void rest_during(const Run& run) {
-    if (pause_ == nullptr) return run();
-    if (pays_.load(std::memory_order_relaxed)) pause_(kSoftPause);
+    if (!disturb_) return run();
+    if (pays_.load(std::memory_order_relaxed)) put_to_rest();
     const auto start = std::chrono::steady_clock::now();
     run();
     pays_.store(std::chrono::steady_clock::now() - start > kLongRun, std::memory_order_relaxed);
   }
 
  private:
-  static constexpr int kSoftPause = 1;
   static constexpr std::chrono::microseconds kLongRun{500};
 
-  int (*pause_)(int kind) = nullptr;  // Null in a process without libtorch.
+  static void put_to_rest();
+
+  bool disturb_ = false;  // Never in a process without libtorch.
   std::atomic<bool> pays_ = false;
 };
 

@@ -38,7 +38,7 @@ def expecting(addresses: Any, values: Any) -> Callable[[], int]:
     """A test that words have these values. It reads them in order, and none after the first that differs."""
     table = numpy.empty(1 + 2 * len(addresses), numpy.uint64)
     table[0], table[1::2], table[2::2] = len(addresses), addresses, values
-    return partial(_words_hold, table.ctypes.data_as(ctypes.c_void_p))  # The pointer keeps the table alive.
+    return partial(_words_hold, table.tobytes())
 
 
 class Reading:

@@ -158,7 +158,7 @@ class Function:
                 elements += value.numel() if type(value) is Tensor else _count_elements(value)
             elements &= _INT64_MAX
             if (turn := _turn(self._handle, elements, is_grad_enabled())) == _EAGER:
-                return self._eager(*args, **kwargs)
+                return (self.target.forward if self.by_forward else self.target)(*args, **kwargs)  # `_eager`, inlined.
         if is_observed():
             if not is_tracing():  # Else the outer trace takes this call in.
                 self.fall_back(OBSERVED)
