@@ -8,6 +8,7 @@ import torch
 # Tests in subfolders import `support` too.
 sys.path.insert(0, str(Path(__file__).parent))
 pytest.register_assert_rewrite("support")
+torch.manual_seed(0)  # For what test modules draw as they are imported.
 
 
 @pytest.fixture(autouse=True)

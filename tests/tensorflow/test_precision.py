@@ -91,5 +91,6 @@ def test_auto_measures_each_precision(is_calibrated):
     fast = ovbridge.tensorflow.compile(model, precision="auto", calibration=calibration, max_error=0.03, fallback=False)
     fast(floats(2, 5, 256))
     assert error(replay(fast, x), model(x)) < MAX_ERROR
-    timed = {note.split()[0] for note in fast.report().notes if "times the speed" in note}
+    # Which of the two it says of a precision depends on the clock.
+    timed = {note.split()[0] for note in fast.report().notes if "times the speed" in note or "misses" in note}
     assert "int8-weights" in timed and ("int8" in timed) == is_calibrated

@@ -125,13 +125,13 @@ def test_half_arithmetic_is_reported_only_where_the_device_has_it(precision):
         assert fast.report().notes == [f"This CPU has no {precision} arithmetic."]
 
 
-@pytest.mark.parametrize("calibration", [None, noise(1, 64)], ids=["alone", "calibrated"])
-def test_auto_keeps_only_what_it_has_measured_to_be_faster(calibration):
-    model, x = mlp(), torch.randn(1, 64)
+@pytest.mark.parametrize("is_calibrated", [False, True])
+def test_auto_keeps_only_what_it_has_measured_to_be_faster(is_calibrated):
+    model, x, calibration = mlp(), torch.randn(1, 64), noise(1, 64) if is_calibrated else None
     fast = warm_up(on_openvino(model, precision="auto", calibration=calibration), x)
     report = fast.report()
     speeds = {note.split()[0]: float(note.split()[-6]) for note in report.notes if "times the speed" in note}
-    assert ("int8" in speeds) == (calibration is not None) and "int8-weights" in speeds
+    assert ("int8" in speeds) == is_calibrated and "int8-weights" in speeds
     assert report.precision == "f32" or speeds[report.precision] > 1
     assert error(replay(fast, x), model(x)) <= MAX_ERROR
 

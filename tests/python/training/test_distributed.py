@@ -70,6 +70,5 @@ def test_a_worker_that_dies_makes_the_other_fail(loopback, tmp_path, way):
         for each in workers:
             each.kill()
     assert workers[1].returncode == 9, errors[1]
-    assert workers[0].returncode != 0 and re.search("by peer|Broken pipe", errors[0]), errors[
-        0
-    ]  # In a read or a write.
+    # It finds out in a read or in a write.
+    assert workers[0].returncode != 0 and re.search("by peer|Broken pipe", errors[0]), errors[0]
