@@ -188,9 +188,8 @@ class Sharder {
     share.range = {};
     each_.outputs.push_back({text("part_", each_.outputs.size()), in_each(port)});
     handed_ += static_cast<double>(elements_from(share.shape, 0) * count_);
-    std::vector<Port> parts;
-    for (int64_t shard = 0; shard < count_; ++shard)
-      parts.push_back(append(rest_, {.type = "Parameter", .outputs = {share}, .name = name}));
+    std::vector<Port> parts(count_);
+    for (Port& part : parts) part = append(rest_, {.type = "Parameter", .outputs = {share}, .name = name});
     received_.push_back(parts);
 
     Port all = parts.front();
