@@ -1,6 +1,7 @@
 #include "runtime/openmp.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 
@@ -32,14 +33,19 @@ void have_openvinos_workers_leave_at_once() {
 
 struct OpenMp {
   int (*pause)(int kind) = nullptr;
-  void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;  // LLVM's or Intel's.
+  void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
+  int (*spin_time)() = nullptr;  // Only LLVM's and Intel's have it.
 };
 
 OpenMp find_openmp(void* torch) {
+  OpenMp found;
   // The search goes on into libtorch's dependencies, so it finds whichever OpenMP that was built with.
-  OpenMp found{reinterpret_cast<decltype(OpenMp::pause)>(platform::find_symbol(torch, "omp_pause_resource_all"))};
-  if (platform::find_symbol(torch, "kmp_get_blocktime") != nullptr)
-    found.parallel = reinterpret_cast<decltype(OpenMp::parallel)>(platform::find_symbol(torch, "GOMP_parallel"));
+  const auto find = [&]<class Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(platform::find_symbol(torch, name));
+  };
+  find(found.pause, "omp_pause_resource_all");
+  find(found.parallel, "GOMP_parallel");
+  if (found.parallel != nullptr) find(found.spin_time, "kmp_get_blocktime");
   if (found.pause != nullptr) have_openvinos_workers_leave_at_once();
   return found;
 }
@@ -74,9 +80,11 @@ OpenMpWorkers::OpenMpWorkers() {
 // GNU's OpenMP ends its workers. LLVM's see a pause only as they begin to wait, so they get a region that ends in one.
 // That would make new workers for a thread that has none.
 void OpenMpWorkers::put_to_rest() {
-  if (!soft_pause() || openmp().parallel == nullptr || !follows_every_region()) return;
+  if (!soft_pause() || openmp().spin_time == nullptr || !follows_every_region()) return;
   platform::keeping_affinity([] {
-    openmp().parallel([](void* /*data*/) { soft_pause(); }, nullptr, 0, 0);
+    // Threads that are told to spin for ever do not wake each other, so one that slept in the region would hang it.
+    if (const int spin = openmp().spin_time(); spin > 0 && spin < INT_MAX)
+      openmp().parallel([](void* /*data*/) { soft_pause(); }, nullptr, 0, 0);
     return 0;
   });
 }
