@@ -47,7 +47,7 @@ std::optional<Port> image_under(const Pass& pass, Port rows) {
     return std::nullopt;
   const Shape& image = pass.type(layer->inputs.front()).shape;
   const Shape& shape = pass.type(rows).shape;
-  if (!is_static(image) || !is_static(shape) || shape.back() != image[1]) return std::nullopt;
+  if (!is_static(image) || !is_static(shape) || shape.empty() || shape.back() != image[1]) return std::nullopt;
   return layer->inputs.front();
 }
 
