@@ -39,7 +39,7 @@ def pairs() -> Iterator[tuple[str, timing.Call, timing.Call]]:
     mlp, sample = suite.make("mlp")
     x = sample()
 
-    def pair(model: Callable[..., Any], *args: Any, **options: Any) -> tuple[timing.Call, timing.Call]:
+    def pair(model: Callable[..., Any], *args: Any, **options: Any) -> tuple[partial[Any], partial[Any]]:
         return partial(model, *args), partial(ovbridge.compile(model, **options), *args)
 
     yield "three arguments", *pair(lambda a, b, c: a * b + c, x, sample(), sample())
