@@ -17,6 +17,7 @@ class Rival {
 
  private:
   std::vector<size_t> nodes_;
+  size_t nodes_of_call_ = 0;  // The first nodes of the trace, which lose with it.
   double seconds_ = 0;
   double handicap_ = 0;  // What a replay costs on top of the region's own time.
 };

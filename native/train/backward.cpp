@@ -58,6 +58,7 @@ Trace trace_of(const Trace& whole, const Graph& forward, const trace::Pass& pass
   for (const ValueId id : pass.seeds) add_input(trace, id);
   for (const ValueId id : pass.gradients) trace.results.push_back({id});
   trace.outputs = pass.gradients;
+  trace.forward_nodes = whole.forward_nodes;
   trace.unreturned = whole.unreturned;
   trace.seconds = whole.seconds;
   return trace;

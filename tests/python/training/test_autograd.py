@@ -171,3 +171,18 @@ def test_a_region_that_measures_slower_runs_in_the_framework(monkeypatch):
     for _ in range(4):
         assert_agrees(torch.autograd.grad(fast(x).sum(), x), torch.autograd.grad(model(x).sum(), x))
     assert not fast.report().replays and "measured slower" in fast.report().fell_back[0].cause
+
+
+def test_a_call_stays_in_the_framework_if_its_backward_pass_measures_slower(monkeypatch):
+    now = [0.0]
+
+    def clock():
+        now[0] += 10 if torch.is_grad_enabled() else 1e-9
+        return now[0]
+
+    monkeypatch.setattr("ovbridge._torch.recorder.perf_counter", clock)
+    model = nn.Sequential(nn.Conv1d(6, 256, 1), nn.Conv1d(256, 256, 1))
+    fast, x = ovbridge.compile(model), torch.randn(8, 6, 64, requires_grad=True)
+    for _ in range(4):
+        assert_agrees(torch.autograd.grad(fast(x).sum(), x), torch.autograd.grad(model(x).sum(), x))
+    assert not fast.report().replays and "measured slower" in fast.report().fell_back[0].cause
