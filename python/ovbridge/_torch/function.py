@@ -264,7 +264,7 @@ class Function:
                 context.refresh(call, recording.asked_about_gradients)
             if passes and passes.changes_state and recording.recorder.problem:
                 self._retreat_for_good(recording.recorder.problem, context)
-            elif not trains:
+            elif not (trains or context.trains):  # Else a new context would forget what only a trace can find.
                 gradients.on_backward(recording.outputs, partial(self._note_detour, context, None))
             # The call may have shown that it trains only as it ran.
             if self._is_worth_submitting(recording, context) and (trains or not context.trains):

@@ -51,6 +51,20 @@ def test_a_cell_that_is_fed_its_own_output():
         assert_agrees(compiled_gradients(fast, loss(fast, x), sources), torch.autograd.grad(loss(cell, x), sources))
 
 
+def test_a_function_that_trains_a_tensor_of_its_closure():
+    weight = torch.randn(4, 3, requires_grad=True)
+
+    def function(x):
+        return (x @ weight).tanh()
+
+    fast = on_openvino(function, fallback=False)
+    for _ in range(4):
+        fast(torch.randn(8, 4)).sum().backward()
+    x = torch.randn(8, 4)
+    found = compiled_gradients(fast, replay(fast, x).square().sum(), [weight])
+    assert_agrees(found, torch.autograd.grad(function(x).square().sum(), [weight]))
+
+
 def test_tracing_leaves_no_mark_on_hooks_or_retained_gradients():
     fast, seen = on_openvino(mlp(), fallback=False), []
     for _ in range(3):
