@@ -39,6 +39,7 @@ def compiled(function, folder, threads=2, **options):
 
 
 def indices(other, count):
+    """Of an input as it came: a computed value could round to either side of a whole number."""
     return (other.abs() * 10).clamp(0, count - 1).long()
 
 
@@ -58,7 +59,7 @@ APART = [
     ("Pad", lambda x, other: functional.pad(x, (1, 2, 3, 4))),
     ("CumSum", lambda x, other: x.cumsum(1)),
     ("GatherElements", lambda x, other: x.gather(1, indices(other, 32))),
-    ("Gather", lambda x, other: WEIGHT[:, :2][indices(x, 32)]),
+    ("Gather", lambda x, other: WEIGHT[:, :2][indices(other, 32)] * x[..., None]),
     ("ScaledDotProductAttention", lambda x, other: functional.scaled_dot_product_attention(*[x[:, None] / 9] * 3)),
 ]
 
