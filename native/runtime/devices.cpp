@@ -43,14 +43,6 @@ std::vector<std::string> members_of(const std::string& device) {
   return strings::split(device.substr(device.find(':') + 1), ",");
 }
 
-// Of this processor's vectors. 0 unless it has AVX2.
-int64_t float_lanes() {
-#if defined(__x86_64__) && defined(__GNUC__)
-  if (__builtin_cpu_supports("avx2")) return __builtin_cpu_supports("avx512f") ? 16 : 8;
-#endif
-  return 0;
-}
-
 }  // namespace
 
 std::optional<std::string> property_of(const std::string& device, const char* name) {
@@ -92,22 +84,12 @@ void require_device(const std::string& device) {
 }
 
 std::optional<rewrite::Machine> machine_for_rewrites(const Options& options) {
-  const int64_t lanes = float_lanes();
+  int64_t lanes = 0;
+#if defined(__x86_64__) && defined(__GNUC__)
+  if (__builtin_cpu_supports("avx2")) lanes = __builtin_cpu_supports("avx512f") ? 16 : 8;
+#endif
   if (!options.rewrites || options.device != "CPU" || lanes == 0) return std::nullopt;
   return rewrite::Machine{lanes, options.threads > 0 ? options.threads : usable_threads()};
-}
-
-// The plugin's first choice packs a weight in one of several ways, by the size of the input, and keeps each for good.
-// Its direct kernels have one way, and with AVX2 they are as fast. With AVX-512 they have not been compared.
-std::string convolution_kernels(const Network& network, const Options& options) {
-  constexpr size_t kLargeWeights = size_t{16} << 20;
-  if (options.device != "CPU" || float_lanes() != 8) return "";
-  size_t bytes = 0;
-  for (const Layer& layer : network.layers) {
-    if (layer.type == "Convolution" && !is_static(layer.outputs[0].shape))
-      bytes += network.layers[static_cast<size_t>(layer.inputs[1].layer)].data.size();
-  }
-  return bytes < kLargeWeights ? "" : "cpu:jit_avx2_1x1,cpu:jit_avx2";
 }
 
 bool computes_in(const std::string& device, DType arithmetic) {

@@ -28,10 +28,6 @@ void require_device(const std::string& device);
 // Nothing unless the options allow rewrites, and the device is a processor whose costs are known.
 std::optional<rewrite::Machine> machine_for_rewrites(const Options& options);
 
-// The CPU plugin's kernels that keep a plan's memory from growing with the shapes that it meets. Mostly none are
-// needed.
-std::string convolution_kernels(const Network& network, const Options& options);
-
 // Whether the device has arithmetic in bf16 or f16. Without it, OpenVINO computes in f32 whatever it is asked.
 bool computes_in(const std::string& device, DType arithmetic);
 

@@ -213,8 +213,7 @@ class Model::Lease {
 };
 
 std::shared_ptr<const Model> Model::compile(Network network, const Options& options) {
-  const std::string kernels = convolution_kernels(network, options);
-  return compile_or_import(write::to_ir(std::move(network), kernels), options);
+  return compile_or_import(write::to_ir(std::move(network)), options);
 }
 
 Model::Model(const write::Ir& ir, const Options& options) : weights_(ir.weights), device_(options.device) {

@@ -82,10 +82,7 @@ InputLimits limits_of(std::string name, const PortType& type) {
 
 class Writer {
  public:
-  Writer(Network network, std::string convolution_kernels)
-      : network_(std::move(network)),
-        convolution_kernels_(std::move(convolution_kernels)),
-        written_(network_.layers.size()) {
+  explicit Writer(Network network) : network_(std::move(network)), written_(network_.layers.size()) {
     pugi::xml_node net = document_.append_child("net");
     net.append_attribute("name") = "ovbridge";
     net.append_attribute("version") = 11;
@@ -148,14 +145,6 @@ class Writer {
     port.append_attribute("names") = with_commas_escaped(name).c_str();
   }
 
-  static pugi::xml_node add_hint(pugi::xml_node layer, const char* name) {
-    if (!layer.child("rt_info")) layer.append_child("rt_info");
-    pugi::xml_node hint = layer.child("rt_info").append_child("attribute");
-    hint.append_attribute("name") = name;
-    hint.append_attribute("version") = 0;
-    return hint;
-  }
-
   std::vector<Attribute> attributes_of(const Layer& layer) {
     if (layer.type != "Parameter" && layer.type != "Const") return layer.attributes;
     const PortType& type = layer.outputs.at(0);
@@ -180,9 +169,11 @@ class Writer {
       for (const Attribute& attribute : attributes)
         data.append_attribute(attribute.name.c_str()) = attribute.value.c_str();
     }
-    if (layer.precise) add_hint(added.node, "precise");
-    if (layer.type == "Convolution" && !convolution_kernels_.empty())
-      add_hint(added.node, "primitives_priority").append_attribute("value") = convolution_kernels_.c_str();
+    if (layer.precise) {
+      pugi::xml_node mark = added.node.append_child("rt_info").append_child("attribute");
+      mark.append_attribute("name") = "precise";
+      mark.append_attribute("version") = 0;
+    }
     int port_count = 0;
     pugi::xml_node inputs = layer.inputs.empty() ? pugi::xml_node() : added.node.append_child("input");
     while (port_count < added.first_output) inputs.append_child("port").append_attribute("id") = port_count++;
@@ -228,7 +219,6 @@ class Writer {
   }
 
   Network network_;
-  std::string convolution_kernels_;
   pugi::xml_document document_;
   pugi::xml_node layers_;
   pugi::xml_node edges_;
@@ -246,8 +236,6 @@ std::string spellable(std::string name) {
   return name;
 }
 
-Ir to_ir(Network network, const std::string& convolution_kernels) {
-  return Writer(std::move(network), convolution_kernels).write();
-}
+Ir to_ir(Network network) { return Writer(std::move(network)).write(); }
 
 }  // namespace ovb::write

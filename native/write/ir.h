@@ -18,9 +18,8 @@ struct Ir {
   std::filesystem::path file = {};  // If there is one, OpenVINO reads the model from it.
 };
 
-// `convolution_kernels` names those that the CPU plugin is to prefer, if it is not to choose for itself.
 // Constants that only this network holds are freed as they are copied.
-Ir to_ir(Network network, const std::string& convolution_kernels = "");
+Ir to_ir(Network network);
 
 // IR has no way to spell a backslash or a control character in a name.
 std::string spellable(std::string name);
