@@ -1,12 +1,15 @@
-// Works around two faults in the CPU plugin of OpenVINO 2026.4, by giving an elementwise layer one more dimension.
+// Works around faults in the CPU plugin of OpenVINO 2026.4. Against two, an elementwise layer gets one more dimension.
 // - It compiles attention, and runs of small matrix products, into closed kernels. It then crashes on an elementwise
 //   layer that reads one of those and another elementwise layer.
 // - What OpenVINO cannot fold of a constant, the plugin computes once. An elementwise layer of the same shape may then
 //   overwrite that value, so that every run but the first is wrong.
+// It also moves an activation from after a max pooling into the convolution before it, even one that is not monotonic.
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
 
+#include "rewrite/layers.h"
 #include "rewrite/rules.h"
 
 namespace ovb::rewrite {
@@ -36,9 +39,38 @@ bool is_foldable(const Layer& layer) {
   return joins(layer) || keeps_order(layer) || std::ranges::find(kTypes, layer.type) != kTypes.end();
 }
 
+// Activations only fall where their input is negative.
+bool is_pooled_and_signed(const Pass& pass, Port port) {
+  if (pass.type(port).dtype != DType::f32 || pass.type(port).range.low >= 0) return false;
+  while (keeps_order(pass.layer(port)) || pass.match(port, "Transpose") != nullptr)
+    port = pass.layer(port).inputs.front();
+  return pass.layer(port).type == "MaxPool";
+}
+
+// A maximum that changes nothing keeps an activation where it is. Any elementwise layer may be part of one.
+std::optional<Port> keep_after_pooling(Pass& pass, const Layer& layer) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  const auto is_at_risk = [&](Port port) { return is_pooled_and_signed(pass, port); };
+  if (layer.type == "ReLU" || layer.type == "FakeQuantize" || !(is_elementwise(layer) || layer.type == "PReLU") ||
+      std::ranges::none_of(layer.inputs, is_at_risk))
+    return std::nullopt;
+  if (layer.type == "Maximum" && std::ranges::equal(pass.floats(layer.inputs[1]), std::array{kLowest}))
+    return std::nullopt;
+  const Bytes data(sizeof(float));
+  data.as<float>().front() = kLowest;
+  const Port lowest = pass.constant({DType::f32, {}}, data, "lowest");
+  Layer kept = layer;
+  for (Port& x : kept.inputs) {
+    if (is_at_risk(x))
+      x = pass.add({"Maximum", 1, {x, lowest}, {{"auto_broadcast", "numpy"}}, {pass.type(x)}, layer.name});
+  }
+  return pass.add(std::move(kept));
+}
+
 class Separator {
  public:
   std::optional<Port> operator()(Pass& pass, const Layer& layer) {
+    if (const std::optional<Port> kept = keep_after_pooling(pass, layer)) return kept;
     if (!joins(layer)) return std::nullopt;
     const bool crashes = may_crash(pass, layer);
     if (!crashes && !may_overwrite(pass, layer)) return std::nullopt;
