@@ -47,6 +47,12 @@ bool has_margin(std::span<const Tensor> results, const std::vector<trace::Result
   });
 }
 
+// The plugin has faults at some shapes that only shards have.
+bool has_shards(const plan::Plan& plan) {
+  return plan.program().compiler->has_shards() ||
+         std::ranges::any_of(plan.program().backward, [](const auto& pass) { return has_shards(*pass); });
+}
+
 }  // namespace
 
 Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std::optional<std::string> failure) {
@@ -57,8 +63,11 @@ Decision Function::verify(Attempt& attempt, std::span<const Tensor> results, std
     const std::lock_guard lock(mutex_);
     on_trial_.reset();
   }
-  if (const auto fault = plan::take_inference_failure(); fault && failure)
-    return reject(attempt, inference_fallback(*fault));
+  if (const auto fault = plan::take_inference_failure(); fault && failure) {
+    if (!has_shards(*attempt.candidate->plan)) return reject(attempt, inference_fallback(*fault));
+    attempt.lessons.plain = true;
+    return build(attempt);
+  }
   if (amend(attempt)) return build(attempt);
   if (!failure && results.size() != attempt.trace->results.size()) failure = "it has other results than eager";
   return is_tuning(attempt) ? judge(attempt, results, failure) : check(attempt, results, std::move(failure));
@@ -70,8 +79,10 @@ Decision Function::check(Attempt& attempt, std::span<const Tensor> results, std:
     if (mismatch->is_gradient && try_another_batch(attempt)) return {};
     failure = mismatch->cause;
   }
-  const bool rounds_differently = attempt.candidate.value().plan->program().compiler->rounds_differently();
-  if (rounds_differently && (failure || !has_margin(results, attempt.trace->results))) {
+  const plan::Plan& plan = *attempt.candidate.value().plan;
+  const bool rounds_differently = plan.program().compiler->rounds_differently();
+  if (failure ? rounds_differently || has_shards(plan)
+              : rounds_differently && !has_margin(results, attempt.trace->results)) {
     attempt.lessons.plain = true;
     return build(attempt);
   }

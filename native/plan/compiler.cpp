@@ -1,5 +1,7 @@
 #include "plan/compiler.h"
 
+#include "base/error.h"
+#include "base/log.h"
 #include "plan/tuning.h"
 #include "runtime/sharded_model.h"
 
@@ -20,7 +22,8 @@ std::shared_ptr<const runtime::Model> Compiler::compile(Network network, int reg
 std::shared_ptr<const runtime::Runnable> Compiler::compile_batched(Network network, int region,
                                                                    const rewrite::BatchAxes& batched) {
   // Shards take the streams, for which the user may have other plans.
-  const bool may_shard = machine_ && options_.optimize_for == Goal::latency && options_.config.empty();
+  const bool may_shard = machine_ && rounding_ == rewrite::Rounding::free && options_.optimize_for == Goal::latency &&
+                         options_.config.empty();
   std::optional<rewrite::Shards> shards =
       may_shard ? rewrite::shard(network, batched, machine_->threads) : std::nullopt;
   if (!shards) return compile(std::move(network), region);
@@ -28,7 +31,14 @@ std::shared_ptr<const runtime::Runnable> Compiler::compile_batched(Network netwo
   accelerate(shards->rest.network, machine_->threads);
   dump_.rewritten(shards->each.network, region, "-shard");
   dump_.rewritten(shards->rest.network, region, "-rest");
-  return std::make_shared<runtime::ShardedModel>(*shards, options_);
+  try {
+    auto model = std::make_shared<runtime::ShardedModel>(*shards, options_);
+    has_shards_ = true;
+    return model;
+  } catch (const Error& error) {  // The plugin refuses some shapes that only shards have.
+    log::info(text("A region runs without shards. ", error.what()));
+    return compile(std::move(network), region);
+  }
 }
 
 void Compiler::accelerate(Network& network, int64_t threads) {

@@ -20,6 +20,7 @@ class Compiler {
                                                            const rewrite::BatchAxes& batched);
   // Whether a rewrite for this machine has changed how one of its models rounds.
   bool rounds_differently() const { return rounds_differently_; }
+  bool has_shards() const { return has_shards_; }
   report::Dump& dump() { return dump_; }
 
  private:
@@ -30,6 +31,7 @@ class Compiler {
   rewrite::Rounding rounding_;
   report::Dump dump_;
   std::atomic<bool> rounds_differently_ = false;
+  bool has_shards_ = false;
 };
 
 }  // namespace ovb::plan

@@ -9,6 +9,8 @@ from support import assert_agrees, assert_replays_like_eager, replay
 from torch import nn
 from torch.nn import functional
 
+from ovbridge._torch.plans import Run
+
 pytestmark = pytest.mark.usefixtures("no_grad")
 
 SIZES = (4, 32, 1024)
@@ -126,3 +128,18 @@ def test_a_check_that_fails_in_one_shard_is_noticed(tmp_path):
     replay(fast, x, other)
     x[3, 0, 0] = 1e6
     assert_agrees(fast(x, other), after_work(function)(x, other))
+
+
+def test_a_plan_whose_shards_fail_their_check_is_built_again_without(tmp_path, monkeypatch):
+    tensors, spoilt = Run.tensors, []
+
+    def wrong_at_first(run, key):
+        found = tensors(run, key)
+        if key != "verify" or len(list(tmp_path.iterdir())) > 1:
+            return found
+        spoilt.append(key)
+        return [tensor + 1 for tensor in found]
+
+    monkeypatch.setattr(Run, "tensors", wrong_at_first)
+    compiled(lambda x, other: x.sum(2), tmp_path)
+    assert spoilt and len(list(tmp_path.glob("*/*-shard.xml"))) == 1
