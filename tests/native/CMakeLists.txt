@@ -51,6 +51,7 @@ add_core(core_address "^(${readers})" -fsanitize=address,undefined,fuzzer-no-lin
 # What threads share.
 add_core(core_thread "^(base/log|function/(attempt|function)|plan/(plan|report)|runtime/(model|request))\\.cpp"
          -fsanitize=thread)
+target_compile_definitions(core_thread PRIVATE OVB_THREAD_SANITIZER)
 
 foreach(kind address thread)
   add_executable(test-${kind} test_abi.cpp)
