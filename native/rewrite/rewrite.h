@@ -11,6 +11,7 @@ void simplify(Network& network);
 struct Machine {
   int64_t lanes = 8;  // Floats in one vector.
   int64_t threads = 1;
+  bool has_wide_caches = false;  // They move data faster with wider vectors, as AMD's do.
 };
 
 // Whether a rewrite may take another route to a result, whose last bits then differ.

@@ -19,6 +19,7 @@ constexpr double kStoreCost = 14;   // For each result of a product.
 constexpr double kMoveCost = 16;    // For each element that a layer reads and writes, beside its arithmetic.
 constexpr double kWeightCost = 3;   // For each weight read from memory, and each thread that shares the bus.
 constexpr double kLayerCost = 4e5;  // For each further layer, and each thread that it wakes.
+constexpr double kWideWeightCost = 4;  // Cores with wider vectors have outgrown their memory further.
 constexpr int64_t kThreadsOnOneBus = 8;
 constexpr double kLeastGain = 1.22;        // The layers around a tiled one slow down too.
 constexpr double kMostElements = 1 << 27;  // Of one transformed image: 512 MB.
@@ -123,17 +124,23 @@ double product(std::initializer_list<int64_t> factors) {
   return result;
 }
 
-// Wider vectors speed up the large products, and little else.
+// Wider vectors always speed up the large products, and the other layers if the caches keep up.
+double in_products(double cost, const Machine& machine) { return cost * 8 / static_cast<double>(machine.lanes); }
+double in_caches(double cost, const Machine& machine) {
+  return machine.has_wide_caches ? in_products(cost, machine) : cost;
+}
+
 double product_cost(int64_t outputs, int64_t positions, int64_t terms, const Machine& machine) {
-  const double each = (8.0 * static_cast<double>(terms) / static_cast<double>(machine.lanes)) + kStoreCost;
-  return (product({outputs, positions}) * each) +
-         (product({outputs, terms, std::min(machine.threads, kThreadsOnOneBus)}) * kWeightCost);
+  const double each = in_products(static_cast<double>(terms), machine) + in_caches(kStoreCost, machine);
+  const double weights = product({outputs, terms, std::min(machine.threads, kThreadsOnOneBus)});
+  return (product({outputs, positions}) * each) + (weights * (machine.lanes > 8 ? kWideWeightCost : kWeightCost));
 }
 
 // oneDNN is slow on short rows, and first copies those whose length is a large power of two.
 double transform_cost(double elements, int64_t results, int64_t channels, const Machine& machine) {
   const bool is_slow = channels < 64 || (channels >= 128 && std::has_single_bit(static_cast<uint64_t>(channels)));
-  return moving_cost(elements, machine) + (elements * (static_cast<double>(results) + (is_slow ? kMoveCost : 0)));
+  return moving_cost(elements, machine) +
+         in_caches(elements * (static_cast<double>(results) + (is_slow ? kMoveCost : 0)), machine);
 }
 
 double plain_cost(const Tiling& convolution, const Machine& machine) {
@@ -217,7 +224,7 @@ double least_cost(const Tiling& convolution, const Machine& machine) {
 }
 
 double moving_cost(double elements, const Machine& machine) {
-  return (elements * kMoveCost) + (kLayerCost * static_cast<double>(machine.threads));
+  return in_caches((elements * kMoveCost) + (kLayerCost * static_cast<double>(machine.threads)), machine);
 }
 
 }  // namespace ovb::rewrite

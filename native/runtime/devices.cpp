@@ -84,12 +84,14 @@ void require_device(const std::string& device) {
 }
 
 std::optional<rewrite::Machine> machine_for_rewrites(const Options& options) {
-  int64_t lanes = 0;
+  rewrite::Machine machine{.lanes = 0};
 #if defined(__x86_64__) && defined(__GNUC__)
-  if (__builtin_cpu_supports("avx2")) lanes = __builtin_cpu_supports("avx512f") ? 16 : 8;
+  if (__builtin_cpu_supports("avx2")) machine.lanes = __builtin_cpu_supports("avx512f") ? 16 : 8;
+  machine.has_wide_caches = __builtin_cpu_is("amd");
 #endif
-  if (!options.rewrites || options.device != "CPU" || lanes == 0) return std::nullopt;
-  return rewrite::Machine{lanes, options.threads > 0 ? options.threads : usable_threads()};
+  if (!options.rewrites || options.device != "CPU" || machine.lanes == 0) return std::nullopt;
+  machine.threads = options.threads > 0 ? options.threads : usable_threads();
+  return machine;
 }
 
 bool computes_in(const std::string& device, DType arithmetic) {
