@@ -59,7 +59,8 @@ def arithmetic(a, b):
 def not_finite(x):
     yield tf.math.is_nan(x), tf.math.is_inf(x), tf.math.is_finite(x), tf.sign(x), tf.nn.relu(x), tf.nn.relu6(x)
     yield tf.maximum(x, 1), tf.minimum(1.0, x), tf.reduce_max(x), tf.argmax(x), tf.argmin(x), tf.exp(x), x > 0
-    yield tf.nn.elu(x), tf.nn.softplus(x), tf.nn.leaky_relu(x), tf.sigmoid(x), tf.nn.softmax(x)
+    yield tf.nn.elu(x), tf.nn.softplus(x), tf.nn.leaky_relu(x), tf.sigmoid(x)
+    yield tf.nn.softmax(tf.where(x < 9, x, 1))  # With NaN or +inf, TensorFlow's own result depends on the CPU.
     yield raw.ReluGrad(gradients=x[::-1], features=x)
 
 
