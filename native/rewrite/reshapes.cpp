@@ -38,6 +38,12 @@ std::optional<Port> in_shape(Pass& pass, Port x, const Shape& shape) {
   return reshape(pass, source, pass.constant(sizes), shape, {{"special_zero", false}});
 }
 
+// Weights may be converted or scaled first.
+bool is_constant(const Pass& pass, Port weights) {
+  while (!pass.layer(weights).inputs.empty()) weights = pass.layer(weights).inputs.front();
+  return pass.layer(weights).type == "Const";
+}
+
 Shape with_last(Shape shape, const Size& last) {
   shape.back() = last;
   return shape;
@@ -106,11 +112,17 @@ std::optional<Port> unflatten_linear(Pass& pass, const Layer& layer) {
     return bias != nullptr ? again(pass, *bias, y, shape) : y;
   };
   const Shape& shape = layer.outputs.front().shape;
-  if (shape.back() == flat.back()) return linear(unflattened_input(pass, x, layer));
+  // By a matrix that varies, the plugin would multiply each row on its own.
+  const auto has_single_rows = [&](const Shape& rows) {
+    return rows[rows.size() - 2] == 1 && flat.front() != 1 && !is_constant(pass, product->inputs[1]);
+  };
+  if (shape.back() == flat.back())
+    return has_single_rows(shape) ? std::nullopt : std::optional(linear(unflattened_input(pass, x, layer)));
   // The result is split further, as into heads: that reshape stays, and the one before the product goes.
   const Port source = before_reshape(pass, x);
   const Shape& whole = pass.type(source).shape;
-  if (whole.size() < 3 || whole.back() != features || !names_its_shape(pass, layer)) return std::nullopt;
+  if (whole.size() < 3 || whole.back() != features || has_single_rows(whole) || !names_its_shape(pass, layer))
+    return std::nullopt;
   return again(pass, layer, linear(source), shape);
 }
 

@@ -18,7 +18,7 @@ void simplify(Network& network) {
 bool accelerate(Network& network, const Machine& machine, Rounding rounding) {
   if (network.arithmetic != DType::f32) return false;
   const bool tiled = rounding == Rounding::free && tile_convolutions(network, machine);
-  Pass::run(network, std::to_array<Rule>({sum_by_product, separate_kernels()}));
+  Pass::run(network, std::to_array<Rule>({sum_by_product, gather_whole_rows, separate_kernels()}));
   convolve_linear_layers(network);
   return tiled;
 }

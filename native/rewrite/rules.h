@@ -42,6 +42,10 @@ void narrow_rows(Network& network);
 // A sum down the columns of a matrix becomes its product with a row of ones.
 std::optional<Port> sum_by_product(Pass& pass, const Layer& layer);
 
+// gathers.cpp
+// A gather of short rows, or along a later axis, copies the rows of a matrix.
+std::optional<Port> gather_whole_rows(Pass& pass, const Layer& layer);
+
 // channels_last.cpp
 // Runs linear layers with an activation as 1x1 convolutions, and removes the transposes between those and other ones.
 void convolve_linear_layers(Network& network);

@@ -72,7 +72,8 @@ Value taps_inside(Builder& builder, const Window& window, const Shape& from, con
     const Value last = from[i] - 1 - remainder(from[i] - 1 - start, dilation);
     axes.push_back(minimum(maximum(reach, remainder(start, dilation)), last));
   }
-  return joined_positions(axes, from);
+  return builder.bounded(joined_positions(axes, from),
+                         {0, std::min(element_count(from).range().high - 1, kExactIntegers)});
 }
 
 // The plugin has only a slow reference kernel that gives indices. This scans the taps as PyTorch does.
