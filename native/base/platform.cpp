@@ -218,6 +218,14 @@ std::optional<std::string> environment_variable(const std::string& name) {
   return value;
 }
 
+#if defined(__x86_64__) && defined(__GNUC__)
+int64_t vector_lanes() { return __builtin_cpu_supports("avx512f") ? 16 : __builtin_cpu_supports("avx2") ? 8 : 0; }
+bool is_amd() { return __builtin_cpu_is("amd"); }
+#else
+int64_t vector_lanes() { return 0; }
+bool is_amd() { return false; }
+#endif
+
 std::string_view name() {
 #if defined(_WIN32)
   return "win-x64";

@@ -36,6 +36,9 @@ void prefer_large_pages(void* data, size_t size);
 
 // How many processors the calling thread's affinity mask and the container's quota allow. At least 1.
 int64_t allowed_processors();
+// The floats in one vector of an x86 processor with AVX2 or AVX-512, and 0 for any other.
+int64_t vector_lanes();
+bool is_amd();
 
 // Calls `ask`, and gives the calling thread its affinity mask back if that has changed it.
 int keeping_affinity(int (*ask)());

@@ -7,6 +7,7 @@
 #include "base/platform.h"
 #include "base/strings.h"
 #include "runtime/activity.h"
+#include "runtime/instruction_cap.h"
 #include "runtime/library.h"
 
 namespace ovb::runtime {
@@ -56,6 +57,7 @@ Api load() {
 #define OVB_RESOLVE(name, type) resolve(library, "ov_" #name, loaded.name);
   OVB_OPENVINO_FUNCTIONS(OVB_RESOLVE)
 #undef OVB_RESOLVE
+  extend_instruction_cap(library.handle);
   if (loaded.core_create(&loaded.core) != 0) {
     const char* message = loaded.get_last_err_msg();
     throw Error(OVB_CODE_ENVIRONMENT,

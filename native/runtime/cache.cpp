@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/platform.h"
 #include "runtime/blob.h"
+#include "runtime/instruction_cap.h"
 #include "write/container.h"
 
 namespace ovb::runtime {
@@ -93,7 +94,7 @@ void store(const Options& options, const CacheKey& key, const Make& make) try {
 
 CacheKey::CacheKey(std::string_view kind, const Options& options) : kind_(kind) {
   add(OVB_VERSION).add(api().version).add(options.device).add(hardware_of(options.device)).add(hardware_of("CPU"));
-  add(platform::environment_variable("ONEDNN_MAX_CPU_ISA").value_or(""));
+  add(instruction_cap());
   add(text(static_cast<int>(options.precision), " ", std::hexfloat, options.max_error, " ", options.threads, " ",
            static_cast<int>(options.optimize_for), " ", options.profile));
   for (const auto& [name, value] : options.config) add(name).add(value);

@@ -5,9 +5,11 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/strings.h"
 #include "runtime/activity.h"
 #include "runtime/api.h"
+#include "runtime/instruction_cap.h"
 #include "runtime/threads.h"
 
 namespace ovb::runtime {
@@ -84,14 +86,9 @@ void require_device(const std::string& device) {
 }
 
 std::optional<rewrite::Machine> machine_for_rewrites(const Options& options) {
-  rewrite::Machine machine{.lanes = 0};
-#if defined(__x86_64__) && defined(__GNUC__)
-  if (__builtin_cpu_supports("avx2")) machine.lanes = __builtin_cpu_supports("avx512f") ? 16 : 8;
-  machine.has_wide_caches = __builtin_cpu_is("amd");
-#endif
-  if (!options.rewrites || options.device != "CPU" || machine.lanes == 0) return std::nullopt;
-  machine.threads = options.threads > 0 ? options.threads : usable_threads();
-  return machine;
+  const int64_t lanes = usable_lanes();
+  if (!options.rewrites || options.device != "CPU" || lanes == 0) return std::nullopt;
+  return rewrite::Machine{lanes, options.threads > 0 ? options.threads : usable_threads(), platform::is_amd()};
 }
 
 bool computes_in(const std::string& device, DType arithmetic) {

@@ -1,8 +1,10 @@
 """Exports at lower precisions."""
 
+import numpy
 import pytest
 import torch
-from quantized import Cnn, assert_approximates, mlp, noise
+from processes import run_python
+from quantized import Cnn, assert_approximates, error, mlp, noise
 from torch import nn
 
 import ovbridge
@@ -63,3 +65,19 @@ def test_what_cannot_be_exported_leaves_no_file(tmp_path):
     with pytest.raises(ovbridge.UnsupportedOpError, match="4 bits"):
         ovbridge.export(mlp(), (torch.randn(4, 64),), tmp_path / "m.onnx", precision="int4-weights", max_error=1)
     assert not list(tmp_path.iterdir())
+
+
+LOADED = """
+    import sys, numpy, ovbridge
+    numpy.save(sys.argv[3], ovbridge.load(sys.argv[1])(numpy.load(sys.argv[2])))
+"""
+
+
+def test_a_file_keeps_its_results_without_vnni(tmp_path):
+    model, x = nn.TransformerEncoderLayer(64, 2, 64, batch_first=True).eval(), torch.randn(2, 16, 64)
+    model.self_attn.in_proj_bias.fill_(3)  # Queries and keys near the ends of their ranges.
+    file, given, result = (tmp_path / name for name in ("m.xml", "x.npy", "y.npy"))
+    ovbridge.export(model, (x,), file, precision="int8", calibration=noise(2, 16, 64), max_error=float("inf"))
+    numpy.save(given, x)
+    run_python(LOADED, file, given, result, ONEDNN_MAX_CPU_ISA="AVX2")
+    assert error(torch.from_numpy(numpy.load(result)), ovbridge.load(file)(x)) < 1e-3
