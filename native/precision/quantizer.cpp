@@ -89,9 +89,15 @@ class Quantizer::Writer {
   }
 
   void plan_sharing() {
+    // Integer attention gains less for its error than any site, so it is the first thing to be given up.
+    const auto is_low = [&](const Entry& entry) {
+      return std::ranges::all_of(entry.sites, [&](size_t site) { return switches_[site] >= 0; });
+    };
+    const bool has_integer_attention = count_ == 0 && std::ranges::all_of(owner_->entries_, is_low);
     for (Entry& entry : owner_->entries_) {
-      if (std::ranges::any_of(entry.sites, [&](size_t site) { return switches_[site] < 0; })) continue;
-      if (entry.tail && !owner_->statistics_->contains(*entry.tail)) continue;
+      if (!is_low(entry)) continue;
+      if (entry.tail && !owner_->statistics_->contains(entry.tail->key)) continue;
+      if (entry.tail && entry.tail->to_attention && !has_integer_attention) continue;
       for (const int32_t sharer : entry.sharers) quantized_reads_[{sharer, entry.port}] = &entry;
       if (count_ > 0 || entry.carriers.empty()) continue;
       for (const int32_t carrier : entry.carriers) {
@@ -238,8 +244,10 @@ void Quantizer::find_entries() {
     entries_[entry_of_site_[i] = position->second].sites.push_back(i);
   }
 
-  for (const Tail& tail : survey_.tails)
-    entries_.push_back({.port = tail.port, .sites = {tail.site}, .tail = tail.key});
+  for (const Tail& tail : survey_.tails) {
+    entries_.push_back({.port = tail.port, .sites = {tail.site}, .tail = tail});
+    if (tail.to_attention) entries_.back().sharers = {*tail.to_attention};
+  }
 
   const std::vector<std::vector<int32_t>> readers = readers_of(survey_.network);
   for (Entry& entry : entries_) {
@@ -273,8 +281,10 @@ const Grid& Quantizer::grid(Entry& entry) {
   const Site* observed =
       *std::ranges::find_if(readers, [&](const Site* site) { return statistics_->contains(site->key); });
   const bool keeps_values = !entry.sharers.empty() || !entry.carriers.empty();
-  return entry.grid.emplace(
-      choose_grid(statistics_->at(entry.tail.value_or(observed->key)).without_outliers(), readers, keeps_values));
+  Grid& grid = entry.grid.emplace(choose_grid(
+      statistics_->at(entry.tail ? entry.tail->key : observed->key).without_outliers(), readers, keeps_values));
+  if (entry.tail && entry.tail->is_factor) grid.step *= 2;  // 7 bits, like a weight.
+  return grid;
 }
 
 const PackedWeights& Quantizer::packed(size_t index, Precision precision) {

@@ -29,7 +29,7 @@ class Quantizer {
     std::vector<int32_t> sharers = {};
     // Layers that make it and only pick or move elements, so that their inputs can be quantized in its place.
     std::vector<int32_t> carriers = {};
-    std::optional<Key> tail = {};
+    std::optional<Tail> tail = {};
     std::optional<Grid> grid = {};
   };
 

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstring>
 #include <map>
-#include <set>
 
 #include "lower/ops/arithmetic.h"
 #include "lower/ops/estimates.h"
+#include "precision/tails.h"
 #include "rewrite/pass.h"
 #include "runtime/model.h"
 #include "write/survey.h"
@@ -110,45 +110,6 @@ bool keeps_finite(const Layer& layer) {
   return write::is_product(layer) || rewrite::keeps_order(layer) || std::ranges::count(kTypes, layer.type) > 0;
 }
 
-bool reads_tails(const Network& network, const Layer& layer, const std::vector<bool>& constant) {
-  if (layer.type == "ReduceMean" || layer.type == "AvgPool") return true;
-  if (layer.type != "Add" && layer.type != "Multiply") return false;
-  if (std::ranges::any_of(layer.inputs, [&](Port input) { return constant[static_cast<size_t>(input.layer)]; }))
-    return false;
-  return (network.type(layer.inputs[0]).shape == network.type(layer.inputs[1]).shape) == (layer.type == "Add");
-}
-
-std::vector<Tail> find_tails(const Network& network, const std::vector<Site>& sites, const std::vector<bool>& live,
-                             const std::vector<bool>& constant) {
-  constexpr Key kLongestTail = 4;  // A bias, a sum and an activation.
-  constexpr auto kFused =
-      std::to_array<std::string_view>({"Add", "ReLU", "Clamp", "HSwish", "HSigmoid", "Swish", "Sigmoid"});
-  std::map<int32_t, size_t> convolutions;
-  std::set<Port> taken;
-  for (size_t i = 0; i < sites.size(); ++i) {
-    if (sites[i].kind != Kind::convolution) continue;
-    convolutions[sites[i].layer] = i;
-    taken.insert(network.layers[static_cast<size_t>(sites[i].layer)].inputs[0]);
-  }
-  std::vector<Tail> tails;
-  for (size_t i = 0; i < live.size(); ++i) {
-    if (!live[i] || !reads_tails(network, network.layers[i], constant)) continue;
-    for (const Port port : network.layers[i].inputs) {
-      if (!network.type(port).range.tame() || !taken.insert(port).second) continue;
-      Port from = port;
-      Key length = 1;
-      for (; length < kLongestTail && std::ranges::count(kFused, maker(network, from).type) > 0; ++length)
-        from = std::ranges::max(maker(network, from).inputs, {}, [&](Port input) {
-          return constant[static_cast<size_t>(input.layer)] ? -1 : input.layer;
-        });
-      const auto found = convolutions.find(from.layer);
-      if (found != convolutions.end() && network.type(from).shape == network.type(port).shape)
-        tails.push_back({sites[found->second].key * 31 + length, found->second, port});
-    }
-  }
-  return tails;
-}
-
 }  // namespace
 
 bool Site::takes(Precision precision) const {
@@ -190,7 +151,7 @@ Survey survey(Network network, const std::vector<Port>& decisive, const Options&
     site.cost = static_cast<double>(element_count(layer.outputs[0].shape).hint() * depth);
     found.sites.push_back(std::move(site));
   }
-  found.tails = find_tails(network, found.sites, live, constant);
+  found.tails = find_tails(network, found.sites, constant);
   found.network = std::move(network);
   return found;
 }

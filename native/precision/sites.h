@@ -39,12 +39,14 @@ struct Site {
   std::span<const float> row(int64_t index) const;
 };
 
-// A convolution's result, on its way into a sum, a pool or a gate. The plugin keeps to integers only if it is
-// quantized.
+// A convolution's result on its way into a sum, a pool or a gate, or a linear layer's on its way to attention as the
+// queries or the keys. The plugin keeps to integers only if it is quantized.
 struct Tail {
   Key key = 0;
   size_t site = 0;
   Port port;
+  std::optional<int32_t> to_attention = {};  // The layer through which it goes there.
+  bool is_factor = false;                    // It takes the place of a weight in a product, as the keys do.
 };
 
 // A network in float32, and what a lower precision may change in it.

@@ -91,7 +91,10 @@ Observer::Observer(const Survey& survey) {
     const Port input = network.layers[static_cast<size_t>(site.layer)].inputs[0];
     if (site.has_activations()) watch(site.key, input, site.channel_axis(), site.groups * site.channels);
   }
-  for (const Tail& tail : survey.tails) watch(tail.key, tail.port, 1, survey.sites[tail.site].rows);
+  for (const Tail& tail : survey.tails) {
+    const int64_t axis = survey.sites[tail.site].channel_axis();
+    watch(tail.key, tail.port, axis, lower::Value(builder, tail.port).size(axis).value());
+  }
   network_ = std::move(network);
 }
 

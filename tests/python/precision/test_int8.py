@@ -32,6 +32,19 @@ def test_the_fast_path_of_a_transformer():
     assert not fast.report().kept_in_float
 
 
+@pytest.mark.parametrize("is_all_low", [True, False])
+def test_attention_is_quantized_only_if_every_layer_is(is_all_low, tmp_path):
+    attention, last = nn.MultiheadAttention(32, 4, batch_first=True).eval(), nn.Linear(32, 32)
+    if not is_all_low:
+        last.weight[:, 0] = 100  # It coarsens the others.
+
+    def model(x):
+        return last(attention(x, x, x, need_weights=False)[0] * (torch.arange(32) > 0))
+
+    lowered(model, lambda: torch.randn(2, 9, 32), "int8", calibration=noise(2, 9, 32), dump_dir=tmp_path)
+    assert max(tmp_path.rglob("*rewritten*.xml")).read_text().count('"FakeQuantize"') == (5 if is_all_low else 2)
+
+
 ONES = """
     import torch, ovbridge
     torch.set_grad_enabled(False)
