@@ -108,6 +108,10 @@ def test_types_that_onnx_runtime_lacks_ops_for(dtype):
     assert_onnx_agrees(function, tuple(traced), tuple(fresh), (fresh[0], fresh[0] * False))
 
 
+def test_small_probabilities():
+    assert_onnx_agrees(torch.sigmoid, (torch.randn(4) - 12,), (torch.randn(4) - 14,))
+
+
 def test_rounding():
     def function(x, a, b):
         return x.round(), x.long(), a // b, a % b, a.fmod(b), x[(1 - a.shape[0]) // 2 :]

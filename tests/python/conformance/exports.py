@@ -46,7 +46,8 @@ def compare(name, sample, path):
         session = checked_session(path)
     except Exception as error:
         return str(error)
-    for tensors in values.fresh(name, sample.tensors):
+    for views in values.fresh(name, sample.tensors):
+        tensors = [view.clone() for view in views]  # A file cannot see the memory around its inputs.
         expected, actual = run(sample.function, tensors), run(session, tensors)
         if isinstance(expected, Exception) or "ovbridge found that" in str(actual):
             continue

@@ -1,4 +1,5 @@
 // Elementwise layers, reductions and scans. Both formats broadcast as NumPy does.
+#include <algorithm>
 #include <numbers>
 
 #include "write/onnx/table.h"
@@ -24,9 +25,17 @@ Results clamp(const Source& from) {
                        {from.inputs[0], from.graph.real(from.number("min")), from.graph.real(from.number("max"))});
 }
 
-Results swish(const Source& from) {
-  return from.graph.op("Mul", {from.inputs[0], from.graph.op("Sigmoid", from.inputs)});
+// ONNX Runtime's Sigmoid is off by 1e-7, which only matters for small probabilities that the caller gets to see.
+Value sigmoid(const Source& from) {
+  Graph& graph = from.graph;
+  const auto is_this = [&](const Network::End& end) {
+    return &from.network.layers[static_cast<size_t>(end.port.layer)] == &from.layer;
+  };
+  if (std::ranges::none_of(from.network.outputs, is_this)) return graph.op("Sigmoid", from.inputs);
+  return graph.op("Reciprocal", {graph.op("Add", {graph.op("Exp", {graph.op("Neg", from.inputs)}), graph.real(1)})});
 }
+
+Results swish(const Source& from) { return from.graph.op("Mul", {from.inputs[0], sigmoid(from)}); }
 
 Results prelu(const Source& from) {
   if (const auto slope = from.scalar(1)) return from.graph.op("LeakyRelu", {from.inputs[0]}, {{"alpha", *slope}});
@@ -106,7 +115,7 @@ const Family kFunctions{
     {"PReLU", prelu},
     {"ReLU", same("Relu")},
     {"Round", same("Round")},  // Half to even, the only mode that lowering uses.
-    {"Sigmoid", same("Sigmoid")},
+    {"Sigmoid", sigmoid},
     {"Sin", same("Sin")},
     {"Sinh", same("Sinh")},
     {"Sqrt", same("Sqrt")},
