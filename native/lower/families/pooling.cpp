@@ -110,8 +110,12 @@ Lowered max_pool(const Call& call, const Value& x, const Shape& shape) {
       throw Declined("its window is larger than its input");
     }
   }
-  if (call.result_count() == 1 || !call.used(1)) return window_maximum(x, shape, window);
   constexpr int64_t kMostScannedTaps = 27;
+  if (call.result_count() == 1 || !call.used(1)) {
+    // TensorFlow's gradient finds the indices anew, and then shares this scan.
+    const bool scans = window.taps() <= kMostScannedTaps && is_static(x.shape()) && is_from_batch_last(x);
+    return scans ? scanned_maximum(x, shape, window).values.front() : window_maximum(x, shape, window);
+  }
   expect_indexable(x);
   if (window.taps() <= kMostScannedTaps) return scanned_maximum(x, shape, window);
   require_finite(x);

@@ -1,5 +1,6 @@
 #include "lower/ops/windows.h"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 
@@ -35,6 +36,13 @@ Value from_batch_last(const Value& x, const Shape& shape) {
   stored.push_back(shape.front());
   const int64_t rank = std::ssize(shape);
   return permute(reshape(x, stored), order_with_first(rank, {rank - 1}));
+}
+
+bool is_from_batch_last(Value x) {
+  for (const std::string_view type : {"ReLU", "Add"})
+    if (x.layer().type == type) x = x.input(0);
+  return x.layer().type == "Transpose" && x.input(1).layer().type == "Const" &&
+         std::ranges::equal(x.input(1).layer().data.as<const int64_t>(), order_with_first(x.rank(), {x.rank() - 1}));
 }
 
 Value joined_positions(const std::vector<Value>& axes, const Shape& space) {

@@ -28,6 +28,8 @@ Shape spatial_part(const Shape& shape);
 Value to_batch_last(const Value& x);
 // `x` has the elements of a batch-last tensor, and `shape` is in PyTorch's order.
 Value from_batch_last(const Value& x, const Shape& shape);
+// Whether `x` comes from such a tensor, through no more than a bias and a ReLU.
+bool is_from_batch_last(Value x);
 
 // Joins a [taps, count] table for each axis into one, of row-major positions in `space`. A position that is outside on
 // any axis becomes the number of positions in `space`.
