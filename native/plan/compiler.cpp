@@ -27,7 +27,7 @@ std::shared_ptr<const runtime::Runnable> Compiler::compile_batched(Network netwo
   std::optional<rewrite::Shards> shards =
       may_shard ? rewrite::shard(network, batched, machine_->threads) : std::nullopt;
   if (!shards) return compile(std::move(network), region);
-  accelerate(shards->each.network, machine_->threads / shards->count);
+  accelerate(shards->each.network, machine_->threads / shards->streams);
   accelerate(shards->rest.network, machine_->threads);
   dump_.rewritten(shards->each.network, region, "-shard");
   dump_.rewritten(shards->rest.network, region, "-rest");

@@ -18,7 +18,10 @@ constexpr double kCostOfSharedElement = 5;   // What it adds to a layer that all
 constexpr double kCostOfHandedElement = 12;  // From a shard to the rest.
 constexpr double kCostOfWaking = 5e6;
 constexpr double kLeastGain = 1.02;
-constexpr int64_t kMostShards = 8;  // Each has its own kernels to compile, and its own gradients to add.
+constexpr int64_t kMostStreams = 8;  // Each has its own kernels to compile, and its own gradients to add.
+constexpr int64_t kCachedElements = 1 << 21;
+constexpr int64_t kLeastSamples = 4;  // Of a shard that takes turns. Each turn reads all the weights.
+constexpr int64_t kMostTurns = 32;
 
 Port append(Network& network, Layer layer) {
   network.layers.push_back(std::move(layer));
@@ -66,8 +69,9 @@ class Sharder {
            ((write::estimate_work(*network_) + kCostOfSharedElement * striped_) / cores);
   }
 
-  Shards finish() && {
-    Shards shards{count_, with_inputs(std::move(each_), &Place::each), with_inputs(std::move(rest_), &Place::rest)};
+  Shards finish(int64_t streams) && {
+    Shards shards{count_, streams, with_inputs(std::move(each_), &Place::each),
+                  with_inputs(std::move(rest_), &Place::rest)};
     shards.each.network.inputs.push_back({"shard", number_});
     for (int64_t shard = 0; shard < count_; ++shard) {
       for (const std::vector<Port>& copies : received_)
@@ -217,6 +221,20 @@ class Sharder {
   double handed_ = 0;
 };
 
+int64_t largest_image(const Network& network) {
+  int64_t largest = 0;
+  for (const Layer& layer : network.layers) {
+    if (layer.type == "Convolution") largest = std::max(largest, elements_from(layer.outputs.front().shape, 0));
+  }
+  return largest;
+}
+
+int64_t turns_for(int64_t samples) {
+  int64_t turns = std::clamp<int64_t>(samples / kLeastSamples, 1, kMostTurns);
+  while (samples % turns != 0) --turns;
+  return turns;
+}
+
 }  // namespace
 
 std::optional<Shards> shard(const Network& network, const BatchAxes& batched, int64_t threads) {
@@ -226,22 +244,26 @@ std::optional<Shards> shard(const Network& network, const BatchAxes& batched, in
   if (batched.empty() || !std::ranges::all_of(network.layers, is_fixed)) return {};
   const auto& [input, axis] = *batched.begin();
   const int64_t batch = network.type(network.inputs.at(input).port).shape.at(axis).value();
-  // Convolutions by constants, and all that the plugin fuses into them, already give each core its own samples.
+  // Convolutions by constants, and all that the plugin fuses into them, already give each core its own samples. They
+  // only gain where a few samples at a time stay in the cache.
   const auto convolves = [&](const Layer& layer) {
     return layer.type == "Convolution" && network.layers[layer.inputs[1].layer].type == "Const";
   };
-  if (std::ranges::any_of(network.layers, convolves)) return {};
-  std::optional<Sharder> best;
+  const bool takes_turns = std::ranges::any_of(network.layers, convolves);
+  if (takes_turns && largest_image(network) < kCachedElements) return {};
+  std::optional<Shards> best;
   double least = 1 / kLeastGain;
-  for (int64_t count = 2; count <= std::min(threads, kMostShards); ++count) {
-    if (threads % count != 0 || batch % count != 0) continue;
+  for (int64_t streams = std::min(threads, kMostStreams); streams > 0; --streams) {
+    if (threads % streams != 0 || batch % streams != 0) continue;
+    const int64_t count = streams * (takes_turns ? turns_for(batch / streams) : 1);
+    if (count == 1 || (streams == 1 && threads > 1)) continue;
     Sharder sharder(network, batched, count);
     const double cost = sharder.cost(threads);
-    if (cost >= least) continue;
+    if (cost > least) continue;
     least = cost;
-    best = std::move(sharder);
+    best = std::move(sharder).finish(streams);
   }
-  return best ? std::optional(std::move(*best).finish()) : std::nullopt;
+  return best;
 }
 
 }  // namespace ovb::rewrite

@@ -16,9 +16,10 @@ Options with_streams(Options options, int64_t count) {
 }  // namespace
 
 ShardedModel::ShardedModel(const rewrite::Shards& shards, const Options& options)
-    : each_{Model::compile(shards.each.network, with_streams(options, shards.count)), shards.each.inputs},
+    : each_{Model::compile(shards.each.network, with_streams(options, shards.streams)), shards.each.inputs},
       rest_{Model::compile(shards.rest.network, options), shards.rest.inputs},
-      numbers_(shards.count) {
+      numbers_(shards.count),
+      turns_(shards.count / shards.streams) {
   std::iota(numbers_.begin(), numbers_.end(), 0);
 }
 
@@ -41,9 +42,10 @@ void ShardedModel::run(std::span<const Tensor> inputs, std::span<const Tensor> o
   });
 }
 
-// Those of one shard, since they run at the same time.
+// Those of one stream, since they run at the same time.
 std::vector<Counter> ShardedModel::counters() const {
   std::vector<Counter> all = each_.model->counters();
+  for (Counter& counter : all) counter.seconds *= static_cast<double>(turns_);
   std::ranges::move(rest_.model->counters(), std::back_inserter(all));
   return all;
 }

@@ -1,4 +1,4 @@
-// Runs the shards of a network side by side, on a stream each, and then the rest of it.
+// Runs the shards of a network side by side on several streams, and then the rest of it.
 #pragma once
 
 #include "rewrite/sharding.h"
@@ -25,6 +25,7 @@ class ShardedModel final : public Runnable {
   Part each_;
   Part rest_;
   std::vector<int32_t> numbers_;
+  int64_t turns_;
 };
 
 }  // namespace ovb::runtime

@@ -9,6 +9,7 @@ from support import assert_agrees, assert_replays_like_eager, replay
 from torch import nn
 from torch.nn import functional
 
+import ovbridge
 from ovbridge._torch.plans import Run
 
 pytestmark = pytest.mark.usefixtures("no_grad")
@@ -102,6 +103,15 @@ def test_options_that_leave_no_room_for_shards(tmp_path, options):
 def test_a_small_network_is_not_sharded(tmp_path):
     assert_replays_like_eager(nn.Linear(8, 8), lambda: [torch.randn(4, 8)], dump_dir=tmp_path, threads=2)
     assert not layers(tmp_path, "shard")
+
+
+@pytest.mark.parametrize(("batch", "threads", "samples"), [(24, 2, 4), (20, 1, 4), (10, 2, 5), (2, 2, None)])
+def test_large_images_go_through_convolutions_a_few_at_a_time(tmp_path, batch, threads, samples):
+    blocks = [layer for width in (3, 16, 16) for layer in (nn.Conv2d(width, 16, 1), nn.Tanh())]
+    model = nn.Sequential(*blocks, nn.AvgPool2d(16), nn.Flatten(), nn.Softmax(0))
+    assert_replays_like_eager(model, lambda: [torch.randn(batch, 3, 128, 128)], dump_dir=tmp_path, threads=threads)
+    parts = [ovbridge.load(file).outputs[0].shape[0] for file in tmp_path.glob("*/*-shard.xml")]
+    assert parts == ([samples] if samples else [])
 
 
 def test_each_caller_gets_its_own_result(tmp_path):
