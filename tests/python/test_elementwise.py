@@ -191,6 +191,12 @@ def test_float64_keeps_its_range():
         assert fast(T([math.inf, 1e200], dtype=torch.float64)).tolist() == [math.inf, 2e200]
 
 
+@pytest.mark.filterwarnings("ignore:Part of this model")
+def test_gelu_of_infinity_after_nan():
+    fast = warm_up(on_openvino(F.gelu), T(math.nan))
+    assert fast(T(math.inf)) == math.inf
+
+
 def test_nan_after_finite_values():
     fast = warm_up(on_openvino(F.relu), T([-2.0, 1.0, 3.0]))
     for _ in range(4):

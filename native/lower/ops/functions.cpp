@@ -95,6 +95,9 @@ Value relu(const Value& x) {
 }
 
 Value gelu(const Value& x, bool approximate) {
+  // With AVX-512, oneDNN's kernel overflows there. So does PyTorch, but only for the layouts that it gives to oneDNN.
+  if (!approximate && !is_representable(x))
+    x.builder().require(~(x > kLargestFloat / 2), "its input is infinite or nearly so, where kernels differ");
   const Range range = unless_nan(x.range(), {-1, std::max(1.0, x.range().high)});
   return keeping_nan(x, unary_layer("Gelu", 7, x, range, {{"approximation_mode", approximate ? "TANH" : "ERF"}}));
 }
