@@ -92,10 +92,10 @@ std::optional<rewrite::Machine> machine_for_rewrites(const Options& options) {
 }
 
 bool computes_in(const std::string& device, DType arithmetic) {
-  const Activity activity;
-  char* value = nullptr;
-  if (api().core_get_property(api().core, device.c_str(), "OPTIMIZATION_CAPABILITIES", &value) != 0) return false;
-  return std::ranges::count(strings::split(take_string(value), " "), arithmetic == DType::bf16 ? "BF16" : "FP16") > 0;
+  return std::ranges::any_of(members_of(device), [&](const std::string& member) {
+    const std::string abilities = property_of(member, "OPTIMIZATION_CAPABILITIES").value_or("");
+    return std::ranges::count(strings::split(abilities, " "), arithmetic == DType::bf16 ? "BF16" : "FP16") > 0;
+  });
 }
 
 std::map<std::string, std::string> compile_properties(const Options& options, double grain, bool dynamic,

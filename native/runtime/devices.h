@@ -28,7 +28,7 @@ void require_device(const std::string& device);
 // Nothing unless the options allow rewrites, and the device is a processor whose costs are known.
 std::optional<rewrite::Machine> machine_for_rewrites(const Options& options);
 
-// Whether the device has arithmetic in bf16 or f16. Without it, OpenVINO computes in f32 whatever it is asked.
+// Whether the device, or one of a combination, has arithmetic in bf16 or f16. Without it, OpenVINO computes in f32.
 bool computes_in(const std::string& device, DType arithmetic);
 
 // `grain` is as write::estimate_grain gives it.
