@@ -7,6 +7,7 @@
 
 #include "lower/ops/movement.h"
 #include "lower/ops/pointwise.h"
+#include "precision/halves.h"
 #include "rewrite/rules.h"
 #include "write/survey.h"
 
@@ -68,7 +69,7 @@ class Quantizer::Writer {
     for (const auto& [name, port] : source_->inputs) inputs.push_back({name, moved(port).port()});
     network.inputs.insert(network.inputs.begin(), inputs.begin(), inputs.end());
     for (const auto& [name, port] : source_->outputs) network.outputs.push_back({name, moved(port).port()});
-    if (is_arithmetic()) mark_precise(network);
+    if (is_arithmetic()) use_halves(network, precision_ == Precision::bf16 ? DType::bf16 : DType::f16, low_layers_);
     return std::move(network);
   }
 
@@ -188,28 +189,11 @@ class Quantizer::Writer {
 
   std::vector<Value> write_site(size_t index, Layer layer) {
     if (switches_[index] >= 0 && count_ == 0) return write_low(index, std::move(layer));
-    full_layers_.insert(builder_.network().layers.size());
     std::vector<Value> results = add(layer);
     if (switches_[index] < 0) return results;
     const std::vector<Value> low = write_low(index, std::move(layer));
     for (size_t i = 0; i < results.size(); ++i) results[i] = choose(index, low[i], results[i]);
     return results;
-  }
-
-  // Only floats that come from a product in the lower precision are computed in it. Indices, masks and positions,
-  // which may pass through floats, stay exact.
-  void mark_precise(Network& network) const {
-    network.arithmetic = precision_ == Precision::bf16 ? DType::bf16 : DType::f16;
-    std::vector<bool> rounded;
-    const auto is_rounded = [&](Port port) {
-      return rounded[static_cast<size_t>(port.layer)] && is_float(network.type(port).dtype);
-    };
-    for (Layer& layer : network.layers) {
-      const size_t index = rounded.size();
-      rounded.push_back(low_layers_.contains(index) || std::ranges::any_of(layer.inputs, is_rounded));
-      const bool is_low = count_ > 0 ? low_layers_.contains(index) : rounded[index] && !full_layers_.contains(index);
-      layer.precise = !is_low && !layer.inputs.empty();
-    }
   }
 
   Quantizer* owner_;
@@ -223,8 +207,7 @@ class Quantizer::Writer {
   std::map<std::pair<int32_t, Port>, Entry*> quantized_reads_;  // By reader, of those that are not sites.
   std::set<const Entry*> carried_;                              // Their carriers deliver them quantized.
   std::map<std::pair<const Entry*, Port>, Value> quantized_;
-  std::set<size_t> low_layers_;   // The sites in the new network that have the lower arithmetic,
-  std::set<size_t> full_layers_;  // and those that do not.
+  std::set<size_t> low_layers_;  // The sites in the new network that have the lower arithmetic.
 };
 
 Quantizer::Quantizer(Survey survey, std::shared_ptr<const Statistics> statistics)

@@ -23,15 +23,6 @@ constexpr int64_t kSmallestTable = 1 << 16;
 
 const Layer& maker(const Network& network, Port port) { return network.layers.at(static_cast<size_t>(port.layer)); }
 
-std::vector<bool> constant_layers(const Network& network) {
-  std::vector<bool> constant;
-  for (const Layer& layer : network.layers) {
-    const auto is_constant = [&](Port input) { return constant[static_cast<size_t>(input.layer)]; };
-    constant.push_back(layer.type != "Parameter" && std::ranges::all_of(layer.inputs, is_constant));
-  }
-  return constant;
-}
-
 std::vector<bool> layers_behind(const Network& network, const std::vector<Port>& ports) {
   std::vector<bool> behind(network.layers.size());
   for (const Port port : ports) behind[static_cast<size_t>(port.layer)] = true;
@@ -42,10 +33,19 @@ std::vector<bool> layers_behind(const Network& network, const std::vector<Port>&
   return behind;
 }
 
+// It sums nothing, so it has no time to gain. Rotary embeddings multiply positions in one, and their error would grow
+// with the position, past what the gate has seen.
+bool is_outer_product(const Network& network, const Layer& layer) {
+  if (layer.type != "MatMul") return false;
+  const Shape& shape = network.type(layer.inputs[0]).shape;
+  return shape.size() >= 2 && shape[shape.size() - (rewrite::attribute(layer, "transpose_a") == "true" ? 2 : 1)] == 1;
+}
+
 // What a layer would be if its weights were constant.
 std::optional<Kind> kind_of(const Network& network, const Layer& layer) {
   if (layer.outputs.empty() || layer.outputs[0].dtype != DType::f32) return std::nullopt;
   if (layer.type == "Convolution" || layer.type == "GroupConvolution") return Kind::convolution;
+  if (is_outer_product(network, layer)) return std::nullopt;
   if (layer.type == "MatMul" && network.type(layer.inputs[1]).shape.size() == 2 &&
       rewrite::attribute(layer, "transpose_a") == "false")
     return Kind::linear;
@@ -125,7 +125,7 @@ std::span<const float> Site::row(int64_t index) const {
 Survey survey(Network network, const std::vector<Port>& decisive, const Options& options) {
   Survey found{.network = {}, .sites = {}, .pinned = layers_behind(network, decisive)};
   const std::vector<bool> live = write::live_layers(network);
-  const std::vector<bool> constant = constant_layers(network);
+  const std::vector<bool> constant = write::constant_layers(network);
   std::vector<Site> sites;
   std::vector<Port> weights;
   for (size_t i = 0; i < live.size(); ++i) {

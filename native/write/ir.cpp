@@ -1,5 +1,6 @@
 #include "write/ir.h"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <pugixml.hpp>
@@ -14,6 +15,11 @@ namespace ovb::write {
 namespace {
 
 constexpr size_t kAlignment = 64;
+
+// Other products have their arithmetic in their types.
+bool needs_hint(const Layer& layer) {
+  return is_product(layer) && layer.outputs.front().dtype == DType::f32 && !layer.precise;
+}
 
 // Lays out the constants, so that they can be copied once, into a buffer of the right size.
 class Weights {
@@ -117,7 +123,7 @@ class Writer {
     if (!xml) throw std::bad_alloc();
     ir.xml = std::move(xml).str();
     ir.grain = estimate_grain(network_);
-    ir.notes.arithmetic = network_.arithmetic;
+    if (std::ranges::any_of(network_.layers, needs_hint)) ir.notes.arithmetic = network_.arithmetic;
     network_ = {};
     ir.weights = std::move(weights_).gather();
     return ir;

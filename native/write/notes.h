@@ -28,7 +28,7 @@ struct Notes {
   // The model's last outputs are boolean scalars that must be true. Each of these says what it means if one is not.
   std::vector<std::string> checks = {};
   std::map<std::string, std::string> metadata = {};
-  DType arithmetic = DType::f32;  // As the network's.
+  DType arithmetic = DType::f32;  // As the network's, if the device must be told.
 };
 
 std::string to_json(const Notes& notes);

@@ -1,5 +1,6 @@
 #include "write/survey.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace ovb::write {
@@ -37,6 +38,15 @@ double work_of(const Network& network, const Layer& layer) {
 bool is_product(const Layer& layer) {
   return layer.type == "MatMul" || layer.type.find("Convolution") != std::string::npos ||
          layer.type.ends_with("Sequence") || layer.type == "ScaledDotProductAttention";
+}
+
+std::vector<bool> constant_layers(const Network& network) {
+  std::vector<bool> constant;
+  for (const Layer& layer : network.layers) {
+    const auto is_constant = [&](Port input) { return constant[static_cast<size_t>(input.layer)]; };
+    constant.push_back(layer.type != "Parameter" && std::ranges::all_of(layer.inputs, is_constant));
+  }
+  return constant;
 }
 
 std::vector<bool> live_layers(const Network& network) {

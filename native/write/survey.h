@@ -11,6 +11,8 @@ bool is_product(const Layer& layer);  // Whether it is mostly multiplications of
 
 // For each layer, whether an output depends on it.
 std::vector<bool> live_layers(const Network& network);
+// For each layer, whether it depends on no input.
+std::vector<bool> constant_layers(const Network& network);
 
 // Roughly the cost of one run, in multiplications. Sizes that vary count as their largest.
 double estimate_work(const Network& network);
