@@ -25,6 +25,17 @@ bool can_share(const Layer& layer) {
   return std::ranges::count(kTypes, layer.type) > 0;
 }
 
+// Beside int8, the plugin merges this into the arithmetic after it, and then has no kernel for the booleans.
+bool converts_given_flags(const Network& network, const Layer& layer) {
+  if (layer.type != "Convert" || layer.outputs[0].dtype != DType::f32) return false;
+  const Layer* maker = &layer;
+  do {
+    if (network.type(maker->inputs[0]).dtype != DType::boolean) return false;
+    maker = &network.layers[static_cast<size_t>(maker->inputs[0].layer)];
+  } while (rewrite::keeps_order(*maker) || maker->type == "Transpose");
+  return maker->type == "Parameter";
+}
+
 // By layer.
 std::vector<std::vector<int32_t>> readers_of(const Network& network) {
   const std::vector<bool> live = write::live_layers(network);
@@ -60,6 +71,7 @@ class Quantizer::Writer {
       Layer layer = source_->layers[i];
       builder_.begin_node(0, layer.name);
       for (Port& input : layer.inputs) input = read(static_cast<int32_t>(i), input).port();
+      if (precision_ == Precision::int8 && converts_given_flags(*source_, source_->layers[i])) select_instead(layer);
       const bool is_site = site < sites.size() && std::cmp_equal(sites[site].layer, i);
       moved_.push_back(is_site ? write_site(site++, std::move(layer)) : add(std::move(layer)));
     }
@@ -87,6 +99,12 @@ class Quantizer::Writer {
       values.emplace_back(builder_, Port{static_cast<int32_t>(layers.size()), i});
     layers.push_back(std::move(layer));
     return values;
+  }
+
+  void select_instead(Layer& convert) {
+    convert.type = "Select";
+    convert.inputs = {convert.inputs[0], builder_.scalar(DType::f32, 1).port(), builder_.scalar(DType::f32, 0).port()};
+    convert.attributes = {{"auto_broadcast", "numpy"}};
   }
 
   void plan_sharing() {

@@ -22,6 +22,7 @@ class Finder {
 
   void add_tails_of(int32_t reader, std::vector<Tail>& tails) {
     if (layer(reader).type == "ScaledDotProductAttention") {
+      if (may_overflow(layer(reader).inputs[3])) return;
       const std::optional<Tail> queries = to_attention(reader, 0);
       const std::optional<Tail> keys = to_attention(reader, 1);
       if (queries && keys && queries->port != keys->port) tails.insert(tails.end(), {*queries, *keys});
@@ -64,6 +65,10 @@ class Finder {
     if (network_->type(from).shape != network_->type(port).shape) return std::nullopt;
     return tail(port, from, Site::Kind::convolution, length);
   }
+
+  // Without VNNI, the plugin takes the factor in `flags * lowest` for a quantizer's, and divides it by that of the
+  // scores.
+  bool may_overflow(Port mask) const { return !network_->type(mask).range.tame() && !is_one_of(mask, {"Select"}); }
 
   bool moves(Port port) const { return rewrite::keeps_order(layer(port.layer)) || is_one_of(port, {"Transpose"}); }
 

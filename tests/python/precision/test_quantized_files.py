@@ -81,3 +81,37 @@ def test_a_file_keeps_its_results_without_vnni(tmp_path):
     numpy.save(given, x)
     run_python(LOADED, file, given, result, ONEDNN_MAX_CPU_ISA="AVX2")
     assert error(torch.from_numpy(numpy.load(result)), ovbridge.load(file)(x)) < 1e-3
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.projections, self.last = nn.ModuleList(nn.Linear(64, 64) for _ in range(3)), nn.Linear(64, 64)
+
+    def forward(self, x, mask):
+        heads = (layer(x).unflatten(2, (4, 16)).transpose(1, 2) for layer in self.projections)
+        return self.last(nn.functional.scaled_dot_product_attention(*heads, mask).transpose(1, 2).flatten(2))
+
+
+def test_a_mask_of_the_lowest_float_keeps_its_effect_without_vnni(tmp_path):
+    attention, x = Masked(), torch.randn(2, 16, 64)
+
+    def model(x):
+        return attention(x, (x[:, None, :, :16] < -1) * torch.finfo(torch.float32).min)
+
+    file, given, result = (tmp_path / name for name in ("m.xml", "x.npy", "y.npy"))
+    ovbridge.export(model, (x,), file, precision="int8", calibration=noise(2, 16, 64))
+    numpy.save(given, x)
+    run_python(LOADED, file, given, result, ONEDNN_MAX_CPU_ISA="AVX2")
+    assert_approximates(torch.from_numpy(numpy.load(result)), model(x))
+
+
+def test_arithmetic_on_a_boolean_input(tmp_path):
+    attention, file = Masked(), tmp_path / "m.xml"
+
+    def model(x, seen):
+        return attention(x, (1 - seen.float()) * -1e4)
+
+    first, later, *data = [(x, torch.rand(2, 1, 16, 16) > 0.3) for x in noise(2, 16, 64, count=18)]
+    ovbridge.export(model, first, file, precision="int8", calibration=data)
+    assert_approximates(ovbridge.load(file)(*later), model(*later))
