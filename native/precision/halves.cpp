@@ -180,14 +180,15 @@ class Retyper {
 
 }  // namespace
 
-void use_halves(Network& network, DType arithmetic, const std::set<size_t>& low) {
+void use_halves(Network& network, DType arithmetic, const std::set<size_t>& low, bool spreads) {
   network.arithmetic = arithmetic;
   std::vector<bool> half = rounded_layers(network, low);
   const bool is_typed = arithmetic == DType::bf16 && !can_take_hint(network, low, half);
   if (is_typed) half = typed_layers(network, low);
   for (size_t i = 0; i < half.size(); ++i) {
     Layer& layer = network.layers[i];
-    layer.precise = !layer.inputs.empty() && !(write::is_product(layer) ? low.contains(i) : half[i]);
+    if (!spreads || write::is_product(layer)) half[i] = low.contains(i);
+    layer.precise = !half[i] && !layer.inputs.empty();
   }
   if (is_typed) Retyper(network).run(half);
 }

@@ -81,7 +81,8 @@ class Quantizer::Writer {
     for (const auto& [name, port] : source_->inputs) inputs.push_back({name, moved(port).port()});
     network.inputs.insert(network.inputs.begin(), inputs.begin(), inputs.end());
     for (const auto& [name, port] : source_->outputs) network.outputs.push_back({name, moved(port).port()});
-    if (is_arithmetic()) use_halves(network, precision_ == Precision::bf16 ? DType::bf16 : DType::f16, low_layers_);
+    if (is_arithmetic())
+      use_halves(network, precision_ == Precision::bf16 ? DType::bf16 : DType::f16, low_layers_, count_ == 0);
     return std::move(network);
   }
 
