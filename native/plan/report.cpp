@@ -68,6 +68,7 @@ void Report::Function::add(const Summary& summary) {
   for (const auto& [position, count] : by_position) ops[position].count = std::max(ops[position].count, count);
   if (by_op.empty()) return;
   device = summary.device;
+  if (summary.error < error && summary.precision == precision) return;  // The worse plan may still serve its sizes.
   precision = summary.precision;
   error = summary.error;
   kept_in_float = summary.kept_in_float;

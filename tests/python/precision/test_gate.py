@@ -37,6 +37,15 @@ def test_an_open_gate_keeps_nothing():
     assert fast.report().error > MAX_ERROR
 
 
+def test_the_report_keeps_the_error_of_the_worst_plan():
+    model, x = nn.Linear(64, 64).eval(), torch.randn(16, 64)
+    model.weight[:, 0] = 100  # It coarsens the others, which shows only where its own input is zero.
+    fast = on_openvino(model, precision="int8-weights", max_error=float("inf"))
+    worst = warm_up(fast, x * (torch.arange(64) > 0)).report().error
+    assert error(replay(warm_up(fast, x[:8]), x[:8]), model(x[:8])) < worst / 10
+    assert fast.report().error == worst
+
+
 def test_what_cannot_pass_runs_in_f32_and_says_so(caplog):
     model, x = mlp(), torch.randn(4, 64)
     fast = warm_up(on_openvino(model, precision="int8", calibration=noise(4, 64), max_error=1e-6), x)
