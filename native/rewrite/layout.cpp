@@ -1,7 +1,8 @@
-// Keeps tensors batch-last (see lower/ops/windows.h) from one convolution to the next. Each transpose back to PyTorch's
-// order moves down through elementwise layers and reductions, until it meets its inverse.
+// Cancels transposes. Above all, that keeps tensors batch-last (see lower/ops/windows.h) from one convolution to the
+// next: each transpose back to PyTorch's order moves down through elementwise layers and reductions, to its inverse.
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "rewrite/layers.h"
 #include "rewrite/rules.h"
@@ -71,6 +72,29 @@ std::optional<Port> through_reduction(Pass& pass, Layer layer) {
 }
 
 }  // namespace
+
+std::optional<Port> cancel_transposes(Pass& pass, const Layer& layer) {
+  constexpr size_t kLongestChain = 16;
+  if (layer.type != "Transpose") return std::nullopt;
+  const auto is_scalar = [&](Port port) { return element_count(pass.type(port).shape) == 1; };
+  std::vector<const Layer*> chain;
+  Port x = layer.inputs.front();
+  for (; chain.size() < kLongestChain && is_elementwise(pass.layer(x)); x = chain.back()->inputs.front()) {
+    if (pass.match_sole(x, pass.layer(x).type) == nullptr) return std::nullopt;
+    if (!std::ranges::all_of(chain.emplace_back(&pass.layer(x))->inputs | std::views::drop(1), is_scalar))
+      return std::nullopt;
+  }
+  const Layer* first = pass.match(x, "Transpose");
+  if (first == nullptr) return std::nullopt;
+  const std::span<const int64_t> there = pass.integers(first->inputs[1]);
+  const std::span<const int64_t> back = pass.integers(layer.inputs[1]);
+  if (back.empty() || there.size() != back.size() ||
+      !std::ranges::is_sorted(back, {}, [&](int64_t axis) { return there[axis]; }))
+    return std::nullopt;
+  x = first->inputs.front();
+  for (const Layer* step : chain | std::views::reverse) x = again(pass, *step, x, layer.outputs.front().shape);
+  return x;
+}
 
 std::optional<Port> keep_batch_last(Pass& pass, const Layer& layer) {
   if (is_elementwise(layer)) return through_elementwise(pass, layer);

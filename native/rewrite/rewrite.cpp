@@ -9,8 +9,8 @@ namespace ovb::rewrite {
 void simplify(Network& network) {
   // The rules ask how many layers read a value, so duplicates are merged first.
   Pass::run(network, std::to_array<Rule>({fold_kernel, keep_batch_last}));
-  Pass::run(network, std::to_array<Rule>({absorb_transpose, unflatten_linear, unflatten_batches, fold_scale, fold_shift,
-                                          fuse_gelu, fuse_standardization}));
+  Pass::run(network, std::to_array<Rule>({cancel_transposes, absorb_transpose, unflatten_linear, unflatten_batches,
+                                          fold_scale, fold_shift, fuse_gelu, fuse_standardization}));
   narrow_rows(network);
   Pass::run(network, std::array{separate_kernels()});
 }

@@ -31,6 +31,8 @@ std::optional<Port> fuse_gelu(Pass& pass, const Layer& layer);
 std::optional<Port> fuse_standardization(Pass& pass, const Layer& layer);
 
 // layout.cpp
+// A transpose and its inverse around an activation, which the CPU plugin gets wrong after a 1-D convolution.
+std::optional<Port> cancel_transposes(Pass& pass, const Layer& layer);
 // Moves the transposes around batch-last convolutions towards each other, and cancels them.
 std::optional<Port> keep_batch_last(Pass& pass, const Layer& layer);
 

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from layer_checks import Lambda, exported_layers
+from layer_checks import Lambda, exported_layers, replayed
 from support import randomise
 from torch import nn
 
@@ -17,6 +17,11 @@ def test_batch_norm_folds_into_convolution(tmp_path, bias, groups, kind):
     weight = model[0].weight.clone()
     assert exported_layers(model, tmp_path, (2, 4, 6, 6)) == {kind: 1, "Add": 1, "ReLU": 1}
     assert torch.equal(model[0].weight, weight)
+
+
+@pytest.mark.parametrize("activation", [F.relu, lambda y: F.gelu(y) / 3])
+def test_activation_of_a_transposed_convolution_result(activation):
+    replayed(Lambda(lambda conv, x: activation(conv(x).transpose(1, 2)), nn.Conv1d(6, 6, 3, padding=1)), (2, 6, 16))
 
 
 def test_convolution_that_is_read_twice_is_computed_once(tmp_path):
