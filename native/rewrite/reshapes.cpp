@@ -38,9 +38,10 @@ std::optional<Port> in_shape(Pass& pass, Port x, const Shape& shape) {
   return reshape(pass, source, pass.constant(sizes), shape, {{"special_zero", false}});
 }
 
-// Weights may be converted or scaled first.
 bool is_constant(const Pass& pass, Port weights) {
-  while (!pass.layer(weights).inputs.empty()) weights = pass.layer(weights).inputs.front();
+  constexpr int kMostSteps = 6;  // Weights may be converted, scaled and transposed first.
+  for (int step = 0; step < kMostSteps && !pass.layer(weights).inputs.empty(); ++step)
+    weights = pass.layer(weights).inputs.front();
   return pass.layer(weights).type == "Const";
 }
 

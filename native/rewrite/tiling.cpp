@@ -15,10 +15,10 @@ constexpr int64_t kMostPointsAlongBoth = 6;
 constexpr auto kMostPointsAlongOne = static_cast<int64_t>(kPoints.size()) + 1;
 
 // These were fitted to OpenVINO's counters.
-constexpr double kStoreCost = 14;   // For each result of a product.
-constexpr double kMoveCost = 16;    // For each element that a layer reads and writes, beside its arithmetic.
-constexpr double kWeightCost = 3;   // For each weight read from memory, and each thread that shares the bus.
-constexpr double kLayerCost = 4e5;  // For each further layer, and each thread that it wakes.
+constexpr double kStoreCost = 14;      // For each result of a product.
+constexpr double kMoveCost = 16;       // For each element that a layer reads and writes, beside its arithmetic.
+constexpr double kWeightCost = 3;      // For each weight read from memory, and each thread that shares the bus.
+constexpr double kLayerCost = 4e5;     // For each further layer, and each thread that it wakes.
 constexpr double kWideWeightCost = 4;  // Cores with wider vectors have outgrown their memory further.
 constexpr int64_t kThreadsOnOneBus = 8;
 constexpr double kLeastGain = 1.22;        // The layers around a tiled one slow down too.
