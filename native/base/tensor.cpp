@@ -163,10 +163,13 @@ Bytes copy_of(const Tensor& tensor) {
   Ints index(static_cast<size_t>(last));
   for (int64_t done = 0; done < count; done += length) {
     copy(out.data() + done * item, from, length, tensor.strides[last]);
+    // It never steps past an end, since a dimension of one element may have any stride.
     for (size_t dim = index.size(); dim-- > 0;) {
-      from += tensor.strides[dim] * item;
-      if (++index[dim] < tensor.sizes[dim]) break;
-      from -= tensor.strides[dim] * tensor.sizes[dim] * item;
+      if (++index[dim] < tensor.sizes[dim]) {
+        from += tensor.strides[dim] * item;
+        break;
+      }
+      from -= (tensor.sizes[dim] - 1) * tensor.strides[dim] * item;
       index[dim] = 0;
     }
   }
